@@ -1,0 +1,16 @@
+# toolchain/build.txt pins the versions that are tested.
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+if(SIDEWARP_CUDA)
+  find_package(CUDAToolkit 12.8 REQUIRED)
+endif()
+if(SIDEWARP_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+endif()
