@@ -1,0 +1,16 @@
+sidewarp_library(sidewarp_kernel_interface
+  SOURCES allocation.cc blocking_runner.cc plan_buffer.cc
+  PUBLIC sidewarp_common)
+
+add_subdirectory(cpu)
+
+sidewarp_library(sidewarp_kernels
+  SOURCES open_device.cc
+  PUBLIC sidewarp_kernel_interface
+  PRIVATE sidewarp_cpu)
+
+if(SIDEWARP_CUDA)
+  add_subdirectory(cuda)
+  target_link_libraries(sidewarp_kernels PRIVATE sidewarp_cuda)
+  set_source_files_properties(open_device.cc PROPERTIES COMPILE_DEFINITIONS SIDEWARP_CUDA)
+endif()

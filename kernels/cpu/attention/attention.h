@@ -1,0 +1,16 @@
+// Attention on the CPU.
+#ifndef SIDEWARP_KERNELS_CPU_ATTENTION_ATTENTION_H_
+#define SIDEWARP_KERNELS_CPU_ATTENTION_ATTENTION_H_
+
+#include <memory>
+
+#include "hwy/contrib/thread_pool/thread_pool.h"
+#include "kernels/attention.h"
+
+namespace sidewarp::kernels::cpu {
+
+std::unique_ptr<AttentionKernel> MakeAttention(hwy::ThreadPool& pool);
+
+}  // namespace sidewarp::kernels::cpu
+
+#endif  // SIDEWARP_KERNELS_CPU_ATTENTION_ATTENTION_H_

@@ -1,0 +1,3 @@
+sidewarp_library(sidewarp_cpu_lookup
+  SOURCES lookup.cc
+  PUBLIC sidewarp_kernel_interface hwy::hwy hwy::hwy_contrib)

@@ -1,0 +1,12 @@
+# The static runtime loads the driver when it is first used, so the server starts without one.
+sidewarp_library(sidewarp_cuda_runtime
+  SOURCES runtime.cc
+  PUBLIC sidewarp_kernel_interface CUDA::cudart_static)
+
+add_subdirectory(hopper)
+add_subdirectory(lookup)
+
+sidewarp_library(sidewarp_cuda
+  SOURCES cuda_device.cc
+  PUBLIC sidewarp_kernel_interface
+  PRIVATE sidewarp_cuda_runtime sidewarp_hopper sidewarp_cuda_lookup)

@@ -1,0 +1,190 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/hopper/attention.h"
+#include "kernels/cuda/lookup/lookup.h"
+#include "kernels/cuda/runtime.h"
+#include "kernels/missing_kernel.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::kernels::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(cudaEvent_t event) : event_(event) {}
+  ~CudaEvent() override { cudaEventDestroy(event_); }
+
+  static cudaEvent_t Native(const Event& event) {
+    return static_cast<const CudaEvent&>(event).event_;
+  }
+
+  absl::StatusOr<bool> Reached() override {
+    const cudaError_t state = cudaEventQuery(event_);
+    if (state == cudaErrorNotReady) return false;
+    SW_RETURN_IF_ERROR(ToStatus(state, "waiting for the GPU"));
+    return true;
+  }
+
+  absl::StatusOr<std::chrono::nanoseconds> Since(const Event& earlier) const override {
+    float millis = 0;
+    SW_RETURN_IF_ERROR(
+        ToStatus(cudaEventElapsedTime(&millis, Native(earlier), event_), "cudaEventElapsedTime"));
+    return std::chrono::nanoseconds(static_cast<int64_t>(millis * 1e6));
+  }
+
+ private:
+  cudaEvent_t event_;
+};
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(const Gpu& gpu, cudaStream_t stream) : gpu_(gpu), stream_(stream) {}
+  ~CudaStream() override { cudaStreamDestroy(stream_); }
+
+  absl::Status Copy(void* to, const void* from, size_t bytes) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_),
+                    "cudaMemcpyAsync");
+  }
+  absl::Status Record(Event& event) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    return ToStatus(cudaEventRecord(CudaEvent::Native(event), stream_), "cudaEventRecord");
+  }
+  absl::Status Wait(const Event& event) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    return ToStatus(cudaStreamWaitEvent(stream_, CudaEvent::Native(event)), "cudaStreamWaitEvent");
+  }
+  absl::Status Synchronize() override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    return ToStatus(cudaStreamSynchronize(stream_), "waiting for the GPU");
+  }
+  void* native_handle() const override { return stream_; }
+
+ private:
+  const Gpu gpu_;
+  cudaStream_t stream_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const Gpu& gpu, DeviceInfo info, std::unique_ptr<AttentionKernel> attention,
+             std::unique_ptr<LookupKernel> lookup)
+      : gpu_(gpu),
+        info_(std::move(info)),
+        attention_(std::move(attention)),
+        lookup_(std::move(lookup)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  absl::StatusOr<Allocation> Allocate(size_t bytes) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    void* data = nullptr;
+    SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, bytes),
+                                absl::StrCat("allocating ", bytes, " bytes on the GPU")));
+    return Allocation(data, bytes, [gpu = gpu_, data] {
+      if (gpu.MakeCurrent().ok()) ToStatus(cudaFree(data), "cudaFree").IgnoreError();
+    });
+  }
+
+  absl::StatusOr<Allocation> RegisterHostMemory(void* data, size_t bytes) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    const cudaError_t error =
+        cudaHostRegister(data, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped);
+    if (error == cudaErrorHostMemoryAlreadyRegistered) {  // Through another GPU, for all of them.
+      cudaGetLastError();
+      return Allocation(data, bytes, nullptr);
+    }
+    SW_RETURN_IF_ERROR(ToStatus(error, absl::StrCat("pinning ", bytes, " bytes of host memory")));
+    return Allocation(data, bytes, [gpu = gpu_, data] {
+      if (gpu.MakeCurrent().ok()) ToStatus(cudaHostUnregister(data), "unpinning").IgnoreError();
+    });
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    cudaStream_t stream = nullptr;
+    SW_RETURN_IF_ERROR(
+        ToStatus(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream"));
+    return std::make_unique<CudaStream>(gpu_, stream);
+  }
+
+  absl::StatusOr<std::unique_ptr<Event>> CreateEvent(Event::Kind kind) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    cudaEvent_t event = nullptr;
+    const unsigned flags = kind == Event::Kind::kTimed ? cudaEventDefault : cudaEventDisableTiming;
+    SW_RETURN_IF_ERROR(ToStatus(cudaEventCreateWithFlags(&event, flags), "creating an event"));
+    return std::make_unique<CudaEvent>(event);
+  }
+
+  AttentionKernel& attention() override { return *attention_; }
+  LookupKernel& lookup() override { return *lookup_; }
+
+ private:
+  const Gpu gpu_;
+  const DeviceInfo info_;
+  const std::unique_ptr<AttentionKernel> attention_;
+  const std::unique_ptr<LookupKernel> lookup_;
+};
+
+}  // namespace
+
+absl::StatusOr<int> CountDevices() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaErrorInsufficientDriver) {
+    return absl::NotFoundError(absl::StrCat("no NVIDIA driver for CUDA ", CUDART_VERSION / 1000,
+                                            " or later is installed"));
+  }
+  SW_RETURN_IF_ERROR(ToStatus(error, "looking for NVIDIA GPUs"));
+  return count;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
+  SW_ASSIGN_OR_RETURN(const int count, CountDevices());
+  if (ordinal >= count) {
+    return absl::NotFoundError(absl::StrCat("this machine shows ", count, " NVIDIA GPU(s)"));
+  }
+  cudaDeviceProp properties{};
+  SW_RETURN_IF_ERROR(
+      ToStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
+  const std::string capability =
+      absl::StrCat("compute capability ", properties.major, ".", properties.minor);
+  if (properties.major < 8) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(properties.name, " has ", capability, "; Sidewarp needs 8.0 or later"));
+  }
+  if (properties.canUseHostPointerForRegisteredMem == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(properties.name, " cannot use pinned host memory at the host's addresses"));
+  }
+  const Gpu gpu = {.ordinal = ordinal,
+                   .multiprocessors = properties.multiProcessorCount,
+                   .l2_bytes = properties.l2CacheSize};
+  SW_RETURN_IF_ERROR(gpu.MakeCurrent());
+
+  DeviceInfo info = {.model = properties.name,
+                     .flops_per_second = 4.5e12 * gpu.multiprocessors,
+                     .bytes_per_second = 2e10 * gpu.multiprocessors};
+  std::unique_ptr<AttentionKernel> attention;
+  if (properties.major == 9) {
+    info.backend = "hopper";
+    info.reason = absl::StrCat(capability, " has wgmma and TMA");
+    SW_ASSIGN_OR_RETURN(attention, MakeHopperAttention(gpu));
+  } else {
+    info.backend = "cuda";
+    info.reason = absl::StrCat(capability, " runs lookups; attention needs 9.0");
+    attention = std::make_unique<MissingKernel<AttentionProblem>>(absl::StrCat(
+        "attention on a GPU needs compute capability 9.0, and this one has ", capability));
+  }
+  SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));
+  size_t total_bytes = 0;
+  SW_RETURN_IF_ERROR(
+      ToStatus(cudaMemGetInfo(&info.free_memory_bytes, &total_bytes), "cudaMemGetInfo"));
+  return std::make_unique<CudaDevice>(gpu, std::move(info), std::move(attention),
+                                      std::move(lookup));
+}
+
+}  // namespace sidewarp::kernels::cuda

@@ -1,0 +1,33 @@
+// Finds and opens devices of every vendor that this build has.
+#ifndef SIDEWARP_KERNELS_OPEN_DEVICE_H_
+#define SIDEWARP_KERNELS_OPEN_DEVICE_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/device.h"
+
+namespace sidewarp::kernels {
+
+struct DeviceId {
+  enum class Vendor { kCpu, kCuda };
+
+  Vendor vendor = Vendor::kCpu;
+  int ordinal = 0;
+
+  // Reads "cpu", "cpu:1", "cuda" or "cuda:1".
+  static absl::StatusOr<DeviceId> Parse(std::string_view text);
+  std::string ToString() const;
+};
+
+// Never empty: an error says why there is no GPU.
+absl::StatusOr<std::vector<DeviceId>> FindGpus();
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(DeviceId id, int cpu_threads);
+
+}  // namespace sidewarp::kernels
+
+#endif  // SIDEWARP_KERNELS_OPEN_DEVICE_H_

@@ -1,0 +1,21 @@
+include(GoogleTest)
+
+# sidewarp_test(<name> SOURCES <files...> LIBRARIES <targets...>)
+function(sidewarp_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main absl::status_matchers)
+  # Tests spend longer compiling than running.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(common)
+add_subdirectory(kernels/attention)
+add_subdirectory(kernels/lookup)
+add_subdirectory(server)
+add_subdirectory(client)
+add_subdirectory(bench/native)

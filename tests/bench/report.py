@@ -1,0 +1,30 @@
+"""The table that every benchmark prints."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of our figures beside its peer's or its ceiling, from the same run."""
+
+    case: str
+    unit: str
+    ours: float
+    peer_name: str
+    peer: float
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.peer
+
+
+def print_table(title: str, rows: Iterable[Row]) -> list[Row]:
+    """Prints each row as soon as it has been measured, and returns them all."""
+    print(f"\n{title}\n{'case':<50}{'unit':<10}{'ours':>11}{'peer':>11}{'ratio':>7}  peer is")
+    printed = []
+    for row in rows:
+        figures = f"{row.ours:>11,.1f}{row.peer:>11,.1f}{row.ratio:>7.2f}"
+        print(f"{row.case:<50}{row.unit:<10}{figures}  {row.peer_name}", flush=True)
+        printed.append(row)
+    return printed

@@ -1,0 +1,3 @@
+sidewarp_library(sidewarp_device_test
+  SOURCES device_test.cc
+  PUBLIC sidewarp_kernels GTest::gtest)

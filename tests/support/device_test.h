@@ -1,0 +1,30 @@
+// A fixture that runs a test on every kind of device.
+#ifndef SIDEWARP_TESTS_SUPPORT_DEVICE_TEST_H_
+#define SIDEWARP_TESTS_SUPPORT_DEVICE_TEST_H_
+
+#include <string>
+
+#include "gtest/gtest.h"
+#include "kernels/device.h"
+
+namespace sidewarp::testing {
+
+// Skips the test, saying why, where its device is absent.
+class DeviceTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+
+  // Shared by all tests of the process, since opening a GPU is slow.
+  kernels::Device& device() { return *device_; }
+
+ private:
+  kernels::Device* device_ = nullptr;
+};
+
+#define SW_INSTANTIATE_ON_DEVICES(suite)                                     \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values("cpu", "cuda"), \
+                           [](const auto& test) { return test.param; })
+
+}  // namespace sidewarp::testing
+
+#endif  // SIDEWARP_TESTS_SUPPORT_DEVICE_TEST_H_
