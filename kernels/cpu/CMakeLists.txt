@@ -1,3 +1,8 @@
+# Highway compiles a kernel once for each target. AVX-512, AVX2 and a baseline for each
+# architecture cover what matters, and all have vectors of a size that is known at compile time.
+add_compile_definitions(
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
+
 add_subdirectory(attention)
 add_subdirectory(lookup)
 
