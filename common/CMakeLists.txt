@@ -8,3 +8,11 @@ target_include_directories(sidewarp_common PUBLIC $<BUILD_INTERFACE:${CMAKE_CURR
 target_link_libraries(sidewarp_common PUBLIC
   absl::any_invocable absl::check absl::cord absl::flat_hash_map absl::inlined_vector absl::log
   absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
+
+# Tensor files.
+add_library(sidewarp_formats STATIC
+  sidewarp/input_file.cc
+  sidewarp/safetensors.cc)
+target_link_libraries(sidewarp_formats
+  PUBLIC sidewarp_common
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -1,0 +1,211 @@
+#include "sidewarp/safetensors.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string_view>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_format.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+std::optional<DType> DTypeNamed(std::string_view name) {
+  constexpr std::pair<std::string_view, DType> kNames[] = {
+      {"F32", DType::kFloat32},        {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
+      {"F8_E4M3", DType::kFloat8E4M3}, {"I32", DType::kInt32},   {"I64", DType::kInt64},
+      {"BOOL", DType::kBool}};
+  for (const auto& [known, dtype] : kNames) {
+    if (name == known) return dtype;
+  }
+  return std::nullopt;
+}
+
+// What a file that starts with `start`, and is no safetensors file, seems to be instead.
+std::string_view Diagnose(std::string_view start) {
+  if (start.starts_with("PK\x03\x04")) {
+    return "is a zip archive, as torch.save and numpy.savez write; save the tensors with "
+           "safetensors.torch.save_file instead";
+  }
+  if (start.starts_with("\x80")) {
+    return "is a Python pickle, which is never loaded; save the tensors with "
+           "safetensors.torch.save_file instead";
+  }
+  if (start.starts_with("\x93NUMPY")) {
+    return "is a .npy file; save the array with safetensors.numpy.save_file instead";
+  }
+  if (start.starts_with("version https://git-lfs")) {
+    return "is a Git LFS pointer; fetch the real file with `git lfs pull`";
+  }
+  if (start.starts_with("{")) return "is JSON, perhaps an index; name a .safetensors file instead";
+  return "is not a safetensors file, which starts with a length and a JSON header";
+}
+
+// One tensor as the header gives it.
+struct Claim {
+  std::string name;
+  std::string dtype;
+  Shape shape;
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+std::optional<Shape> NaturalNumbers(const Json& object, const char* key) {
+  const auto list = object.find(key);
+  if (list == object.end() || !list->is_array()) return std::nullopt;
+  Shape numbers;
+  for (const Json& number : *list) {
+    if (!number.is_number_unsigned() || number.get<int64_t>() < 0) return std::nullopt;
+    numbers.push_back(number.get<int64_t>());
+  }
+  return numbers;
+}
+
+// In the order of their data.
+absl::StatusOr<std::vector<Claim>> ParseClaims(const InputFile& file, const std::string& text) {
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return file.Error("its header is not valid JSON; the file is damaged");
+  std::vector<Claim> claims;
+  for (const auto& [name, fields] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto dtype = fields.find("dtype");
+    const std::optional<Shape> shape = NaturalNumbers(fields, "shape");
+    const std::optional<Shape> range = NaturalNumbers(fields, "data_offsets");
+    if (dtype == fields.end() || !dtype->is_string() || !shape || !range || range->size() != 2 ||
+        range->front() > range->back()) {
+      return file.Error(absl::StrFormat(
+          "tensor '%s' needs a dtype, a shape of whole numbers and two rising data_offsets", name));
+    }
+    claims.push_back({.name = name,
+                      .dtype = dtype->get<std::string>(),
+                      .shape = *shape,
+                      .begin = static_cast<size_t>(range->front()),
+                      .end = static_cast<size_t>(range->back())});
+  }
+  std::ranges::stable_sort(claims, {}, [](const Claim& c) { return std::tie(c.begin, c.end); });
+  return claims;
+}
+
+std::optional<std::string_view> TorchRecTable(std::string_view name) {
+  constexpr std::string_view kBefore = "embedding_bags.";
+  constexpr std::string_view kAfter = ".weight";
+  const size_t at = name.rfind(kBefore);
+  if (at == std::string_view::npos || (at > 0 && name[at - 1] != '.')) return std::nullopt;
+  name.remove_prefix(at + kBefore.size());
+  if (name.size() <= kAfter.size() || !name.ends_with(kAfter)) return std::nullopt;
+  return name.substr(0, name.size() - kAfter.size());
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const std::string& path) {
+  SW_ASSIGN_OR_RETURN(InputFile input, InputFile::Open(path));
+  SafetensorsFile file(std::move(input));
+  SW_RETURN_IF_ERROR(file.ReadHeader());
+  return file;
+}
+
+absl::Status SafetensorsFile::ReadHeader() {
+  SW_ASSIGN_OR_RETURN(const std::string start, file_.ReadUpTo(0, 32));
+  uint64_t header_size = 0;
+  std::memcpy(&header_size, start.data(), std::min(start.size(), kLengthBytes));
+  if (start.size() <= kLengthBytes || start[kLengthBytes] != '{' || header_size > kMaxHeaderBytes) {
+    return file_.Error(Diagnose(start));
+  }
+  const size_t data_start = kLengthBytes + header_size;
+  if (data_start > file_.size()) {
+    return file_.Error(absl::StrFormat("is truncated: it has %d bytes, and its header needs %d",
+                                       file_.size(), data_start));
+  }
+  SW_ASSIGN_OR_RETURN(const std::string header, file_.ReadUpTo(kLengthBytes, header_size));
+  SW_ASSIGN_OR_RETURN(const std::vector<Claim> claims, ParseClaims(file_, header));
+
+  const Claim* previous = nullptr;
+  for (const Claim& claim : claims) {
+    const size_t size = claim.end - claim.begin;
+    const std::optional<DType> dtype = DTypeNamed(claim.dtype);
+    if (dtype && ByteSize(*dtype, claim.shape) != size) {
+      return file_.Error(
+          absl::StrFormat("tensor '%s' is %s %s, which does not match the %d bytes of its offsets",
+                          claim.name, claim.dtype, ShapeText(claim.shape), size));
+    }
+    if (data_start + claim.end > file_.size()) {
+      return file_.Error(absl::StrFormat("is truncated: it has %d bytes, and tensor '%s' needs %d",
+                                         file_.size(), claim.name, data_start + claim.end));
+    }
+    if (size > 0) {
+      if (previous != nullptr && previous->end > claim.begin) {
+        return file_.Error(absl::StrFormat("the offsets of tensors '%s' and '%s' overlap",
+                                           previous->name, claim.name));
+      }
+      previous = &claim;
+    }
+    if (dtype) {
+      tensors_.push_back({claim.name, *dtype, claim.shape, size, data_start + claim.begin});
+    } else {
+      unsupported_.push_back({claim.name, claim.dtype, claim.shape});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SafetensorsFile::Read(const Entry& tensor, size_t offset,
+                                   std::span<std::byte> into) const {
+  if (offset > tensor.size || into.size() > tensor.size - offset) {
+    return file_.Error(absl::StrFormat("%d bytes at offset %d are outside tensor '%s' of %d bytes",
+                                       into.size(), offset, tensor.name, tensor.size));
+  }
+  return file_.Read(tensor.file_offset + offset, into);
+}
+
+absl::StatusOr<std::vector<SafetensorsFile::Entry>> EmbeddingTables(const SafetensorsFile& file) {
+  const auto not_a_table = [&](std::string_view name, std::string_view dtype, const Shape& shape) {
+    return file.file_.Error(absl::StrFormat(
+        "tensor '%s' is %s %s; a table has two axes and is float32, float16 or bfloat16", name,
+        dtype, ShapeText(shape)));
+  };
+  for (const auto& tensor : file.unsupported_) {
+    if (tensor.shape.size() == 2 || TorchRecTable(tensor.name)) {
+      return not_a_table(tensor.name, tensor.dtype, tensor.shape);
+    }
+  }
+
+  std::vector<SafetensorsFile::Entry> tables;
+  absl::flat_hash_map<std::string_view, std::string_view> sources;
+  for (const SafetensorsFile::Entry& tensor : file.tensors()) {
+    const std::optional<std::string_view> torchrec = TorchRecTable(tensor.name);
+    const bool matrix = tensor.shape.size() == 2;
+    const bool servable =
+        matrix && (tensor.dtype == DType::kFloat32 || tensor.dtype == DType::kFloat16 ||
+                   tensor.dtype == DType::kBFloat16);
+    if (!servable) {
+      // Biases, counters, positions and masks are no tables, and are passed over.
+      if (!torchrec && !(matrix && tensor.dtype == DType::kFloat8E4M3)) continue;
+      return not_a_table(tensor.name, NameOf(tensor.dtype), tensor.shape);
+    }
+    const std::string_view name = torchrec.value_or(tensor.name);
+    if (const auto [first, is_new] = sources.emplace(name, tensor.name); !is_new) {
+      return file.file_.Error(absl::StrFormat("tensors '%s' and '%s' both name the table '%s'",
+                                              first->second, tensor.name, name));
+    }
+    tables.push_back(tensor);
+    tables.back().name = name;
+  }
+  if (tables.empty()) {
+    return file.file_.Error(
+        "holds no table; a table has two axes and is float32, float16 or bfloat16");
+  }
+  return tables;
+}
+
+}  // namespace sidewarp
