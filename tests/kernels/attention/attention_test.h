@@ -1,0 +1,73 @@
+// The fixture of the tests that every backend's attention kernel must pass.
+#ifndef SIDEWARP_TESTS_KERNELS_ATTENTION_ATTENTION_TEST_H_
+#define SIDEWARP_TESTS_KERNELS_ATTENTION_ATTENTION_TEST_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/blocking_runner.h"
+#include "tests/kernels/attention/attention_case.h"
+#include "tests/kernels/attention/random_case.h"
+#include "tests/support/device_test.h"
+
+namespace sidewarp::testing {
+
+inline constexpr DType kAttentionTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
+                                            DType::kFloat8E4M3};
+
+using Result = AttentionResult<float>;
+
+// Runs the cases in one launch for each class, and checks that nothing but outputs is written.
+absl::StatusOr<std::vector<Result>> SolveFused(kernels::AttentionKernel& kernel,
+                                               kernels::BlockingRunner& runner,
+                                               std::span<const AttentionCase> cases);
+
+::testing::AssertionResult SameBits(const Result& first, const Result& second);
+
+// Each element is within `slack` plus one unit in its last place, as `dtype` would hold it. NaNs
+// and infinities must match. `heads` and `dim` place an element in the failure's message.
+::testing::AssertionResult Near(std::span<const float> actual, std::span<const double> expected,
+                                DType dtype, double slack, int64_t heads, int64_t dim);
+
+// At most twice the error of plain attention in the input's type, plus an ulp of the output.
+void ExpectAccurate(const AttentionCase& test, const Result& result);
+
+// One sequence and head, scale 1, without inputs.
+AttentionCase SimpleCase(std::string name, DType dtype, int32_t dim, int64_t queries, int64_t keys);
+
+class AttentionTest : public DeviceTest {
+ protected:
+  void SetUp() override;
+  // Lists what was refused, and marks the test as skipped if that was everything.
+  void TearDown() override;
+
+  kernels::BlockingRunner& runner() { return *runner_; }
+
+  // Whether the backend takes the case. The test fails if it is one that the backend must take.
+  bool Accepts(const AttentionCase& test);
+
+  // An error of the device, or a stray write, throws and so fails the test.
+  std::vector<Result> Solve(std::span<const AttentionCase> cases);
+  Result Solve(const AttentionCase& test) { return Solve({&test, 1})[0]; }
+
+  // Draws a case for each seed, with `extras` or else with random ones. The extras that the
+  // backend refuses are left out, and so is a case that loses them all.
+  std::vector<AttentionCase> Draw(uint64_t first_seed, int count,
+                                  const std::optional<std::vector<Extra>>& extras);
+
+  // Fused, each case must be as accurate as the contract says, and have the bits that it has alone.
+  void ExpectAccurateAndIndependent(std::span<const AttentionCase> cases);
+
+ private:
+  std::optional<kernels::BlockingRunner> runner_;
+  bool accepted_any_ = false;
+  std::map<std::string, std::vector<std::string>> refused_;  // Names of cases, by reason.
+};
+
+}  // namespace sidewarp::testing
+
+#endif  // SIDEWARP_TESTS_KERNELS_ATTENTION_ATTENTION_TEST_H_

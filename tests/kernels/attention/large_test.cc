@@ -1,0 +1,135 @@
+// Sizes at which counters overflow, errors add up, or a kernel's workers take many turns.
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tests/kernels/attention/attention_test.h"
+#include "tests/kernels/attention/placement.h"
+
+namespace sidewarp::testing {
+namespace {
+
+class AttentionLargeTest : public AttentionTest {
+ protected:
+  // Adds the case, with the usual scale and random inputs, if the backend takes it.
+  void Add(AttentionCase test, int32_t heads, int32_t kv_heads) {
+    test.problem.heads = heads;
+    test.problem.kv_heads = kv_heads;
+    test.problem.scale = 1 / std::sqrt(static_cast<float>(test.problem.head_dim));
+    if (!Accepts(test)) return;
+    DrawInputs(cases_.size(), test);
+    cases_.push_back(std::move(test));
+  }
+
+  std::vector<AttentionCase> cases_;
+};
+
+TEST_P(AttentionLargeTest, EachOf65536SequencesOfOneTokenGetsItsOwnValue) {
+  constexpr int64_t kSequences = 65536;
+  AttentionCase test = SimpleCase("a batch", DType::kBFloat16, 64, 1, 1);
+  test.problem.batch = kSequences;
+  Add(test, 1, 1);
+  test.name = "packed";
+  test.problem.queries = test.problem.keys = kSequences;
+  test.query_starts.resize(kSequences + 1);
+  std::iota(test.query_starts.begin(), test.query_starts.end(), 0);
+  test.key_starts = test.query_starts;
+  Add(test, 1, 1);
+  for (const AttentionCase& added : cases_) {
+    const std::vector<double> values(added.v.begin(), added.v.end());
+    EXPECT_TRUE(Near(Solve(added).out, values, DType::kBFloat16, 0, 1, 64)) << added.name;
+  }
+}
+
+TEST_P(AttentionLargeTest, ALongDecodeHasTheSameBitsAloneAndAmong63Others) {
+  for (int64_t i = 0; i < 64; ++i) {
+    const int64_t keys = i == 31 ? 8192 : 1 + 13 * i;
+    Add(SimpleCase(absl::StrCat(keys, " keys"), DType::kBFloat16, 128, 1, keys), 4, 1);
+  }
+  ExpectAccurateAndIndependent(cases_);
+}
+
+TEST_P(AttentionLargeTest, TheMeanOf131072OnesIsOne) {
+  constexpr int64_t kKeys = 131072;
+  for (const DType dtype : {DType::kFloat8E4M3, DType::kBFloat16}) {
+    AttentionCase test = SimpleCase(std::string(NameOf(dtype)), dtype, 64, 1, kKeys);
+    if (!Accepts(test)) continue;
+    FillInputs(test, 0, 1, 1);
+    const Result result = Solve(test);
+    EXPECT_EQ(result.out, std::vector<float>(64, 1)) << test.name;
+    EXPECT_NEAR(result.lse[0], std::log(kKeys), 1e-4) << test.name;
+  }
+}
+
+TEST_P(AttentionLargeTest, SevenHeadsShareOneKvHeadAtUnusualDims) {
+  for (const DType dtype : kAttentionTypes) {
+    for (const int32_t dim : {32, 64, 80, 224}) {
+      Add(SimpleCase(absl::StrCat(NameOf(dtype), " at dim ", dim), dtype, dim, 30, 140), 7, 1);
+    }
+  }
+  ExpectAccurateAndIndependent(cases_);
+}
+
+TEST_P(AttentionLargeTest, LongPrefills) {
+  AttentionCase causal = SimpleCase("causal", DType::kFloat16, 128, 1100, 1100);
+  causal.problem.window_right = 0;
+  Add(causal, 1, 1);
+  Add(SimpleCase("cross", DType::kFloat16, 64, 200, 4100), 1, 1);
+  ExpectAccurateAndIndependent(cases_);
+}
+
+TEST_P(AttentionLargeTest, MoreTilesThanADeviceHasProcessors) {
+  for (const int32_t dim : {64, 128}) {
+    // Workers meet tiles with no keys, with one tile of them and with several, in every order.
+    for (const int64_t keys : {0, 5, 260}) {
+      AttentionCase test = SimpleCase(absl::StrCat(keys, " keys"), DType::kFloat16, dim, 3, keys);
+      test.problem.batch = 150;
+      test.problem.window_right = 0;
+      Add(test, 2, 1);
+    }
+  }
+  ExpectAccurateAndIndependent(cases_);
+}
+
+// Three copies of one sequence lie 2^31 elements apart. The memory between them is never touched.
+TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
+  constexpr int64_t kStride = int64_t{1} << 31;
+  constexpr int64_t kCopies = 3;
+  AttentionCase test = SimpleCase("far apart", DType::kBFloat16, 64, 70, 130);
+  test.wants_lse = false;
+  Add(test, 2, 1);
+  if (cases_.empty()) return;
+  Placement placement(cases_[0]);
+  const std::vector<std::byte> image = placement.Image();
+  const size_t spacing = kStride * SizeOf(test.problem.dtype);
+  const auto memory = device().Allocate((kCopies - 1) * spacing + image.size());
+  if (!memory.ok()) GTEST_SKIP() << "skipped: " << memory.status();
+
+  kernels::AttentionProblem problem = placement.ProblemAt(memory->data());
+  problem.batch = kCopies;
+  problem.q.batch_stride = problem.k.batch_stride = problem.v.batch_stride = kStride;
+  problem.out.batch_stride = kStride;
+  const std::unique_ptr<kernels::Stream> stream = device().CreateStream().value();
+  for (int64_t i = 0; i < kCopies; ++i) {
+    ASSERT_EQ(stream->Copy(memory->data() + i * spacing, image.data(), image.size()),
+              absl::OkStatus());
+  }
+  ASSERT_EQ(stream->Synchronize(), absl::OkStatus());
+  ASSERT_EQ(runner().Run<kernels::AttentionProblem>(device().attention(), {{&problem}}),
+            absl::OkStatus());
+
+  const auto result_of = [&](int64_t copy) {
+    auto after = runner().Download(memory->data() + copy * spacing, image.size());
+    return placement.Read(image, std::move(after).value()).value();
+  };
+  ExpectAccurate(cases_[0], result_of(0));
+  for (int64_t i = 1; i < kCopies; ++i) EXPECT_TRUE(SameBits(result_of(i), result_of(0))) << i;
+}
+
+SW_INSTANTIATE_ON_DEVICES(AttentionLargeTest);
+
+}  // namespace
+}  // namespace sidewarp::testing
