@@ -25,6 +25,9 @@ static_assert(kTileKeys % kLanes == 0 && kMaxHeadDim % kLanes == 0);
 // Up to this many rows, as in a decode step, it is quicker to take the keys as they lie.
 constexpr size_t kFewRows = 2 * kStripRows;
 
+// One head's rows often lie pages apart, where the hardware does not fetch ahead.
+constexpr int64_t kPrefetchKeys = 8;
+
 // A run of keys and their values, as floats.
 struct Tile {
   int64_t first_key;
@@ -105,6 +108,9 @@ class BlockPass {
     }
     const Matrix<float> copy = Padded(room, dim);
     for (int64_t key = first_key; key < end_key; ++key) {
+      if (key + kPrefetchKeys < sequence_.keys) {
+        PrefetchRow(address(key + kPrefetchKeys), dim * SizeOf(problem_.dtype));
+      }
       WidenRow(problem_.dtype, address(key), dim, copy[key - first_key]);
     }
     return copy.AsConst();

@@ -8,12 +8,18 @@
 
 #include <cstddef>
 
+#include "hwy/cache_control.h"
 #include "kernels/cpu/float_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sidewarp::kernels::cpu::HWY_NAMESPACE {
 
 constexpr size_t PadToVectors(size_t count) { return hwy::RoundUpTo(count, kLanes); }
+
+HWY_INLINE void PrefetchRow(const void* row, size_t bytes) {
+  constexpr size_t kCacheLine = 64;
+  for (size_t i = 0; i < bytes; i += kCacheLine) hwy::Prefetch(static_cast<const char*>(row) + i);
+}
 
 template <DType kType>
 void WidenRowOf(const void* from, size_t count, float* to) {
