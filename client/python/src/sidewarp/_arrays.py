@@ -1,0 +1,143 @@
+"""Turns what callers pass into NumPy arrays of the API's types, and results back."""
+
+import functools
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from sidewarp import _errors
+from sidewarp.v1 import tensor_pb2
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Tensor: TypeAlias = "Array | torch.Tensor"
+TensorLike: TypeAlias = "npt.ArrayLike | torch.Tensor"
+DTypeLike: TypeAlias = "npt.DTypeLike | torch.dtype"
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+BOOL: DType = np.dtype(np.bool_)
+_FLOAT64: DType = np.dtype(np.float64)
+
+WIRE_TYPES = {
+    FLOAT32: tensor_pb2.DATA_TYPE_FLOAT32,
+    FLOAT16: tensor_pb2.DATA_TYPE_FLOAT16,
+    BFLOAT16: tensor_pb2.DATA_TYPE_BFLOAT16,
+    FLOAT8: tensor_pb2.DATA_TYPE_FLOAT8_E4M3,
+    INT32: tensor_pb2.DATA_TYPE_INT32,
+    INT64: tensor_pb2.DATA_TYPE_INT64,
+    BOOL: tensor_pb2.DATA_TYPE_BOOL,
+}
+
+# torch cannot hand these to NumPy, so they cross as integers of their size.
+_CARRIERS: dict[DType, DType] = {BFLOAT16: np.dtype(np.int16), FLOAT8: np.dtype(np.int8)}
+_NARROW_INTEGERS = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16", "uint32")))
+
+
+@dataclass(frozen=True)
+class Role:
+    """The types that an argument may have."""
+
+    native: tuple[DType, ...]  # Sent as they are.
+    converted: tuple[DType, ...] = ()  # Sent as the first native type.
+    converted_in_lists: tuple[DType, ...] = ()  # Likewise, where NumPy chose the type.
+
+    def refuse(self, name: str, dtype: object) -> _errors.Error:
+        allowed = ", ".join(native.name for native in self.native)
+        return _errors.invalid(f"{name} has type {dtype}; it must be one of {allowed}")
+
+
+ACTIVATIONS = Role((FLOAT32, FLOAT16, BFLOAT16, FLOAT8), converted_in_lists=(_FLOAT64, INT64))
+ROWS = Role((FLOAT32, FLOAT16, BFLOAT16), converted_in_lists=(_FLOAT64, INT64))
+INTEGERS = Role((INT64, INT32), _NARROW_INTEGERS)
+FACTORS = Role((FLOAT32,), (_FLOAT64, FLOAT16, BFLOAT16, INT32, INT64))
+MASK = Role((FLOAT32, FLOAT16, BFLOAT16, BOOL), (_FLOAT64,))
+
+
+def is_torch(value: object) -> TypeGuard["torch.Tensor"]:
+    # Whoever has a tensor has imported torch, so we never need to.
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(value, module.Tensor)
+
+
+def is_torch_dtype(dtype: object) -> bool:
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(dtype, module.dtype)
+
+
+@functools.cache
+def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
+    """The NumPy type that `dtype`, of the argument `name`, stands for."""
+    spelling: Any = str(dtype).removeprefix("torch.") if is_torch_dtype(dtype) else dtype
+    try:
+        result: DType = np.dtype(spelling)
+    except TypeError:
+        raise _errors.invalid(f"{name} has type {dtype}, which NumPy does not know") from None
+    return result
+
+
+@functools.cache
+def torch_dtype(dtype: DType) -> "torch.dtype":
+    result: torch.dtype = getattr(sys.modules["torch"], dtype.name)
+    return result
+
+
+def from_torch(name: str, tensor: "torch.Tensor") -> Array:
+    """A view of a tensor in host memory, or a copy of any other."""
+    dtype = numpy_dtype(name, tensor.dtype)
+    carrier = _CARRIERS.get(dtype)
+    if carrier is not None:
+        return tensor.detach().view(torch_dtype(carrier)).numpy(force=True).view(dtype)
+    try:
+        return tensor.numpy()  # Several times cheaper than forcing.
+    except (RuntimeError, TypeError):
+        return tensor.numpy(force=True)
+
+
+def to_torch(array: Array) -> "torch.Tensor":
+    carrier = _CARRIERS.get(array.dtype)
+    tensor: torch.Tensor = sys.modules["torch"].from_numpy(
+        array if carrier is None else array.view(carrier)
+    )
+    return tensor if carrier is None else tensor.view(torch_dtype(array.dtype))
+
+
+def to_host(name: str, value: TensorLike, role: Role) -> Array:
+    """The argument `name` in host memory, in a native type of `role`, with any strides."""
+    converted = role.converted
+    if isinstance(value, np.ndarray):
+        array = value
+    elif is_torch(value):
+        array = from_torch(name, value)
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise _errors.invalid(f"{name} is not a rectangular array: {error}") from None
+        converted += role.converted_in_lists if array.size else (array.dtype,)
+    if array.dtype in role.native:
+        return array
+    dtype = array.dtype.newbyteorder("=")
+    if dtype in role.native:
+        return array.astype(dtype)
+    if dtype not in converted:
+        raise role.refuse(name, dtype)
+    with np.errstate(over="ignore"):
+        return array.astype(role.native[0])
+
+
+def as_bytes(array: Array) -> memoryview:
+    """The elements in row-major order: a view if `array` is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

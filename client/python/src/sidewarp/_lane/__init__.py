@@ -1,0 +1,1 @@
+"""Calls through shared memory, by the protocol of docs/lane-protocol.md."""

@@ -1,0 +1,105 @@
+"""One piece of shared memory from the server, and the allocator of its tensor space."""
+
+import bisect
+import contextlib
+import mmap
+import os
+import socket
+import time
+
+import numpy as np
+
+from sidewarp import _deadlines, _errors
+from sidewarp.v1 import lane_pb2
+
+_VERSION = 1
+_MAX_PACKET_BYTES = 4096
+_WELCOME_SECONDS = 60.0  # Pinning gigabytes for a GPU takes seconds.
+_BACKLOG_PAUSE_SECONDS = 0.005
+
+
+def _greet(
+    peer: socket.socket, path: str, hello: bytes, deadline: float
+) -> tuple[bytes, list[int]]:
+    while True:
+        peer.settimeout(_deadlines.seconds_left(deadline))
+        try:
+            peer.connect(path)
+            break
+        except BlockingIOError:  # The listener's backlog is full.
+            time.sleep(_BACKLOG_PAUSE_SECONDS)
+    peer.send(hello, socket.MSG_NOSIGNAL)
+    packet, descriptors, _, _ = socket.recv_fds(peer, _MAX_PACKET_BYTES, 1)
+    peer.settimeout(None)
+    return packet, descriptors
+
+
+class Region:
+    """Opens a lane at `path`, or with `lane` adds space to that one. Closing `socket` returns it.
+
+    The mapping lasts as long as anything refers to it, so tensors outlive the server.
+    """
+
+    def __init__(self, path: str, size: int, deadline: float | None, lane: int = 0) -> None:
+        hello = lane_pb2.LaneHello(version=_VERSION, size=size, lane=lane).SerializeToString()
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        try:
+            welcome = self._map(path, hello, deadline or time.monotonic() + _WELCOME_SECONDS)
+        except BaseException:
+            self.socket.close()
+            raise
+        self.buffer: int = welcome.buffer
+        self.space_offset: int = welcome.space_offset
+        self.size: int = welcome.size
+        self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
+        self.blocks = 0  # How many are taken.
+        self.emptied_at = time.monotonic()
+        # The free ranges, in order, no two touching.
+        self._starts = [self.space_offset]
+        self._ends = [self.size]
+
+    def _map(self, path: str, hello: bytes, deadline: float) -> lane_pb2.LaneWelcome:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                packet, descriptors = _greet(self.socket, path, hello, deadline)
+                for descriptor in descriptors:
+                    cleanup.callback(os.close, descriptor)
+                welcome: lane_pb2.LaneWelcome = lane_pb2.LaneWelcome.FromString(packet)
+                if welcome.HasField("error"):
+                    raise _errors.from_message(welcome.error)
+                if not descriptors:
+                    raise _errors.unavailable(f"the lane at {path} closed without giving memory")
+                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+                self.memory = mmap.mmap(descriptors[0], welcome.size, flags)
+            except TimeoutError:
+                raise _errors.timed_out() from None
+            except OSError as error:
+                raise _errors.unavailable(f"opening the lane at {path}: {error}") from None
+        return welcome
+
+    def take(self, size: int) -> int | None:
+        """Returns the offset of the first free range of `size` bytes, which is above 0."""
+        starts, ends = self._starts, self._ends
+        for index, start in enumerate(starts):
+            spare = ends[index] - start - size
+            if spare >= 0:
+                if spare:
+                    starts[index] = start + size
+                else:
+                    del starts[index], ends[index]
+                self.blocks += 1
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        starts, ends = self._starts, self._ends
+        self.blocks -= 1
+        end = start + size
+        index = bisect.bisect(starts, start)
+        if index < len(starts) and starts[index] == end:
+            starts[index] = start
+        else:
+            starts.insert(index, start)
+            ends.insert(index, end)
+        if index and ends[index - 1] == start:
+            del starts[index], ends[index - 1]

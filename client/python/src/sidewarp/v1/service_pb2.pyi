@@ -1,0 +1,49 @@
+from sidewarp.v1 import attention_pb2 as _attention_pb2
+from sidewarp.v1 import buffer_pb2 as _buffer_pb2
+from sidewarp.v1 import call_pb2 as _call_pb2
+from sidewarp.v1 import embedding_pb2 as _embedding_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("version", "devices", "models")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    devices: _containers.RepeatedCompositeFieldContainer[DeviceStatus]
+    models: _containers.RepeatedCompositeFieldContainer[_embedding_pb2.ModelStatus]
+    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ...) -> None: ...
+
+class DeviceStatus(_message.Message):
+    __slots__ = ("name", "model", "backend", "reason", "failure", "queued_requests", "table_bytes", "table_bytes_limit", "launched_requests", "launches")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_BYTES_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    model: str
+    backend: str
+    reason: str
+    failure: str
+    queued_requests: int
+    table_bytes: int
+    table_bytes_limit: int
+    launched_requests: int
+    launches: int
+    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., backend: _Optional[str] = ..., reason: _Optional[str] = ..., failure: _Optional[str] = ..., queued_requests: _Optional[int] = ..., table_bytes: _Optional[int] = ..., table_bytes_limit: _Optional[int] = ..., launched_requests: _Optional[int] = ..., launches: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,79 @@
+"""Fixtures that run a test against the real server, on each device and over each transport."""
+
+import contextlib
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.server import Server, has_gpu  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    """What to pass to --devices."""
+    if request.param == "cpu":
+        return "cpu"
+    if not has_gpu():
+        pytest.skip("there is no NVIDIA GPU")
+    return "cuda:0"
+
+
+@pytest.fixture(scope="session")
+def shared_servers():
+    """Returns the one server on those devices that tests share."""
+    servers = {}
+    with contextlib.ExitStack() as stack:
+
+        def server_on(devices):
+            if devices not in servers:
+                servers[devices] = stack.enter_context(Server(devices=devices))
+            return servers[devices]
+
+        yield server_on
+
+
+@pytest.fixture
+def server(shared_servers, device):
+    """Shared with other tests: leave it running, and look at changes of its metrics only."""
+    return shared_servers(device)
+
+
+@pytest.fixture
+def cpu_server(shared_servers):
+    """Like `server`, for tests to which the device makes no difference."""
+    return shared_servers("cpu")
+
+
+@pytest.fixture
+def start_server():
+    """Starts servers for this test alone. Takes the arguments of `Server`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+
+
+@pytest.fixture(params=["grpc", "shm"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture
+def sw(server, transport):
+    with server.connect(transport) as client:
+        yield client
+
+
+@pytest.fixture
+def cpu_sw(cpu_server, transport):
+    with cpu_server.connect(transport) as client:
+        yield client

@@ -1,0 +1,139 @@
+"""Starts the real server for a test."""
+
+import ctypes
+import functools
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import sidewarp
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN_DIR = Path(os.environ.get("SIDEWARP_BIN_DIR", ROOT / "build" / "bin")).resolve()
+
+_READY = re.compile(r"sidewarp-server ready: listen=(\S+) metrics=(\S+)")
+_SAMPLE = re.compile(r"^(\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+_START_SECONDS = 60
+_STOP_SECONDS = 30
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return (
+        not (driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) and count.value > 0
+    )
+
+
+def wait_until(condition, seconds=20):
+    """Polls until `condition()` is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"the condition was still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+class Metrics:
+    """One scrape. `samples` holds (name, labels, value) triples."""
+
+    def __init__(self, text):
+        self.text = text
+        self.samples = [
+            (name, dict(_LABEL.findall(labels)), float(value))
+            for name, labels, value in _SAMPLE.findall(text)
+        ]
+
+    def total(self, name, **labels):
+        """The sum of the samples called `name` that have `labels`; 0 if there are none."""
+        return sum(v for n, have, v in self.samples if n == name and labels.items() <= have.items())
+
+
+class Server:
+    """A running server, on a loopback port (`address`) and a unix socket (`unix_address`).
+
+    Both stay the same if it is stopped and started again. As a context manager it must have exited
+    cleanly by the end, unless the test ended it.
+    """
+
+    def __init__(self, *flags, devices="cpu", env=None):
+        # Not under pytest's folder, whose paths are too long for a socket.
+        self.folder = Path(tempfile.mkdtemp(prefix="sidewarp-"))
+        self.address = "127.0.0.1:0"
+        self.unix_address = f"unix:{self.folder}/s"
+        self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
+        self._env = os.environ | (env or {})
+        try:
+            self.start()
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+
+    def start(self):
+        listen = ["--listen", self.address, "--listen", self.unix_address]
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(
+                [BIN_DIR / "sidewarp-server", *listen, *self._flags],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=self._env,
+            )
+        self._ended_by_test = False
+        readable, _, _ = select.select([self.process.stdout], [], [], _START_SECONDS)
+        ready = _READY.match(self.process.stdout.readline()) if readable else None
+        if not ready:
+            self.stop(signal.SIGKILL)
+            raise RuntimeError(f"the server did not become ready:\n{self.log()}")
+        self.address = next(a for a in ready[1].split(",") if not a.startswith("unix:"))
+        self.metrics_address = ready[2]
+
+    def stop(self, how=signal.SIGTERM):
+        """Sends the signal, waits for the exit, and returns its code."""
+        self._ended_by_test = True
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(_STOP_SECONDS)
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self.process.stdout.close()
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def connect(self, transport="grpc", **options):
+        """A client over TCP for "grpc", and otherwise over the unix socket."""
+        address = self.address if transport == "grpc" else self.unix_address
+        return sidewarp.connect(address, transport=transport, **options)
+
+    def http_get(self, path):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.metrics_address}{path}", timeout=10) as response:
+            return response.read().decode()
+
+    def metrics(self):
+        return Metrics(self.http_get("/metrics"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            if not self._ended_by_test:
+                code = self.stop()
+                assert code == 0, f"the server exited with {code}:\n{self.log()}"
+        finally:
+            shutil.rmtree(self.folder)
