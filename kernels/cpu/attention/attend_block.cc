@@ -52,7 +52,7 @@ class BlockPass {
     // Windows only move forward from row to row, so the first and the last bound them all.
     const int64_t end_key = scratch_.rows[block_.rows - 1].end_key;
     for (int64_t key = scratch_.rows[0].first_key; key < end_key; key += kTileKeys) {
-      const Tile tile = LoadTile(key, std::min<int64_t>(key + kTileKeys, end_key));
+      const Tile tile = LoadTile(key, std::min(key + int64_t{kTileKeys}, end_key));
       for (size_t r = 0; r < block_.rows; r += kStripRows) {
         AttendStrip(r, std::min(kStripRows, block_.rows - r), tile);
       }

@@ -17,6 +17,7 @@ using kernels::AttentionMask;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr double kEmptyLse = -std::numeric_limits<double>::infinity();
 constexpr AttentionMask kBoolMask = {.dtype = DType::kBool, .key_stride = 1};
 constexpr AttentionMask kFloatMask = {.dtype = DType::kFloat32, .key_stride = 1};
 
@@ -86,11 +87,11 @@ TEST_P(AttentionQuickTest, ACausalQueryBeforeTheFirstKeySeesNothing) {
                 .v = {7},
                 .options = {.window_right = 0},
                 .out = {0, 7},
-                .lse = {-kInfinity, 0}});
+                .lse = {kEmptyLse, 0}});
 }
 
 TEST_P(AttentionQuickTest, NoKeysGiveZeros) {
-  ExpectAnswer({.q = {1}, .out = {0}, .lse = {-kInfinity}});
+  ExpectAnswer({.q = {1}, .out = {0}, .lse = {kEmptyLse}});
 }
 
 TEST_P(AttentionQuickTest, CausalAlignsTheLastQueryWithTheLastKey) {
