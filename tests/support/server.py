@@ -1,5 +1,6 @@
 """Starts the real server for a test."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -35,6 +36,12 @@ def has_gpu():
     return (
         not (driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) and count.value > 0
     )
+
+
+def python_env():
+    """An environment in which another Python finds the client's source."""
+    paths = [str(ROOT / "client/python/src"), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def wait_until(condition, seconds=20):
@@ -110,6 +117,16 @@ class Server:
             self.process.kill()
             self.process.wait()
             self.process.stdout.close()
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Freezes the process, which then answers nothing and closes nothing."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def log(self):
         return (self.folder / "log").read_text(errors="replace")

@@ -119,6 +119,7 @@ class Router:
         """Never blocks."""
         future: Future[Any] = Future()
         cancel: Cancel | None = None
+        deadline = call.deadline
 
         def on_answer(outcome: Callable[[], Any]) -> None:
             try:
@@ -126,17 +127,18 @@ class Router:
             except NeedsRoom:
                 self._run_on_worker(call, future)
 
-        def on_done(_: Future[Any]) -> None:
-            if call.deadline is not None:
-                self._timers.cancel(future)
-            if future.cancelled():
-                future.set_running_or_notify_cancel()  # Wakes concurrent.futures.wait.
+        # The future keeps this, so it must not refer to the future or the call's tensors.
+        def on_done(done: Future[Any]) -> None:
+            if deadline is not None:
+                self._timers.cancel(done)
+            if done.cancelled():
+                done.set_running_or_notify_cancel()  # Wakes concurrent.futures.wait.
                 if cancel is not None:
                     cancel()
 
         # The server keeps the deadline too, but a stalled one would not.
-        if call.deadline is not None:
-            self._timers.set(future, call.deadline, lambda: _settle(future, _time_out))
+        if deadline is not None:
+            self._timers.set(future, deadline, lambda: _settle(future, _time_out))
         future.add_done_callback(on_done)
         with contextlib.suppress(_errors.Error):  # The worker will meet it again, and report it.
             cancel = self._start(call, on_answer)

@@ -66,13 +66,14 @@ class Lane:
         region = Region(path, _FIRST_REGION_BYTES, deadline)
         self._ids = itertools.count(1)
         self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        start = region.take(ENTRIES * _SLOT_BYTES)
+        start = region.free.take(ENTRIES * _SLOT_BYTES)
         assert start is not None
         for index in range(ENTRIES):
             self._slots.put(start + index * _SLOT_BYTES)
         self.space = Space(path, region)
         self.rings = Rings(region, on_end=self.space.close)
         _open_rings.add(self.rings)
+        weakref.finalize(self, self.rings.hang_up)
 
     def run(self, call: Call) -> Any:
         flight = self._send(call, may_block=True)

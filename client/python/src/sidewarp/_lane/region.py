@@ -1,6 +1,5 @@
-"""One piece of shared memory from the server, and the allocator of its tensor space."""
+"""One piece of shared memory from the server."""
 
-import bisect
 import contextlib
 import mmap
 import os
@@ -10,6 +9,7 @@ import time
 import numpy as np
 
 from sidewarp import _deadlines, _errors
+from sidewarp._lane.free_ranges import FreeRanges
 from sidewarp.v1 import lane_pb2
 
 _VERSION = 1
@@ -49,14 +49,10 @@ class Region:
             self.socket.close()
             raise
         self.buffer: int = welcome.buffer
-        self.space_offset: int = welcome.space_offset
         self.size: int = welcome.size
         self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
-        self.blocks = 0  # How many are taken.
+        self.free = FreeRanges(welcome.space_offset, welcome.size)
         self.emptied_at = time.monotonic()
-        # The free ranges, in order, no two touching.
-        self._starts = [self.space_offset]
-        self._ends = [self.size]
 
     def _map(self, path: str, hello: bytes, deadline: float) -> lane_pb2.LaneWelcome:
         with contextlib.ExitStack() as cleanup:
@@ -76,30 +72,3 @@ class Region:
             except OSError as error:
                 raise _errors.unavailable(f"opening the lane at {path}: {error}") from None
         return welcome
-
-    def take(self, size: int) -> int | None:
-        """Returns the offset of the first free range of `size` bytes, which is above 0."""
-        starts, ends = self._starts, self._ends
-        for index, start in enumerate(starts):
-            spare = ends[index] - start - size
-            if spare >= 0:
-                if spare:
-                    starts[index] = start + size
-                else:
-                    del starts[index], ends[index]
-                self.blocks += 1
-                return start
-        return None
-
-    def give_back(self, start: int, size: int) -> None:
-        starts, ends = self._starts, self._ends
-        self.blocks -= 1
-        end = start + size
-        index = bisect.bisect(starts, start)
-        if index < len(starts) and starts[index] == end:
-            starts[index] = start
-        else:
-            starts.insert(index, start)
-            ends.insert(index, end)
-        if index and ends[index - 1] == start:
-            del starts[index], ends[index - 1]

@@ -61,6 +61,10 @@ class Rings:
 
     def close(self) -> None:
         self._fail(_errors.closed())
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        """Makes the watcher end the lane. Takes no lock, so a finalizer may call it."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 

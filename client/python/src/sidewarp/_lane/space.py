@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 class Space:
-    """Thread-safe. Calls borrow blocks for a moment; `empty` lends them for as long as they live."""
+    """Thread-safe. Calls borrow blocks for a moment; tensors from `empty` keep theirs."""
 
     def __init__(self, path: str, first: Region) -> None:
         self.has_tensors = False  # Whether `find` can succeed.
@@ -62,7 +62,7 @@ class Space:
             while self._dead:
                 self._free(self._dead.popleft())
             for region in self._regions:
-                offset = region.take(size)
+                offset = region.free.take(size)
                 if offset is not None:
                     self._borrowed += 1
                     return Block(region, offset, size)
@@ -71,11 +71,11 @@ class Space:
         return None
 
     def borrow(self, size: int, deadline: float | None) -> Block:
-        """Grows the space if need be. At the server's limit, waits for other calls to end."""
+        """Grows the space if need be. At the server's limit, waits if other calls hold enough."""
         while True:
             _deadlines.acquire(self._growing, deadline)
             try:
-                may_improve = self._borrowed > 0
+                may_improve = self._borrowed > 0 and size < sum(r.size for r in self._regions)
                 return self.try_borrow(size) or self._grow(size, deadline)
             except _errors.Error as error:
                 if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
@@ -115,7 +115,7 @@ class Space:
 
     def _free(self, block: Block) -> None:
         region, offset, size = block
-        region.give_back(offset, size)
+        region.free.give_back(offset, size)
         if region is not self._regions[0]:
             region.emptied_at = time.monotonic()
 
@@ -134,7 +134,7 @@ class Space:
             if self._closed:
                 region.socket.close()
                 raise _errors.unavailable("the lane has closed")
-            offset = region.take(size)
+            offset = region.free.take(size)
             assert offset is not None
             self._borrowed += 1
             self._regions = [*self._regions, region]
@@ -152,7 +152,7 @@ class Space:
             while self._dead:
                 self._free(self._dead.popleft())
             cutoff = time.monotonic() - idle_seconds
-            self._drop([r for r in self._regions[1:] if r.blocks == 0 and r.emptied_at <= cutoff])
+            self._drop([r for r in self._regions[1:] if r.free.taken == 0 and r.emptied_at <= cutoff])
 
     def _drop(self, regions: list[Region]) -> None:
         self._regions = [region for region in self._regions if region not in regions]

@@ -1,0 +1,120 @@
+"""Lookups with known answers, and random ones against float64."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import reference
+from support.calls import fails_with, put_random_tables, random_array, random_bags
+from support.reference import BFLOAT16
+
+TYPES = [np.dtype(np.float32), np.dtype(np.float16), BFLOAT16]
+TABLE = np.array([[1], [5], [9]])
+CASES = {
+    "dim 1": ({"ids": [0, 2], "offsets": [0, 2]}, [[10]]),
+    "an empty batch": ({"ids": [], "offsets": [0]}, np.zeros((0, 1))),
+    "an empty bag": ({"ids": [1], "lengths": [0, 1], "pooling": "mean"}, [[0], [5]]),
+    "padding is not in the mean": (
+        {"ids": [0, 1, 2], "lengths": [3], "pooling": "mean", "padding_id": 1},
+        [[5]],
+    ),
+    "ids after padding count": (
+        {"ids": [0, -1, 2, 1], "lengths": [3, 1], "padding_id": -1},
+        [[10], [5]],
+    ),
+    "one table pooled in two ways": (
+        {"features": ["w", "w"], "ids": [0, 2] * 2, "lengths": [2, 2], "pooling": ["sum", "mean"]},
+        [[10, 5]],
+    ),
+    "weights": ({"ids": [0, 2], "lengths": [2], "weights": [2, 0.5]}, [[6.5]]),
+}
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("name", CASES)
+def test_known_answer(sw, name, dtype):
+    arguments, expected = CASES[name]
+    sw.put_tables("cases", {"w": TABLE.astype(dtype)})
+    out = sw.lookup("cases", **{"features": ["w"]} | arguments)
+    np.testing.assert_array_equal(out, np.array(expected, np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"ids": [0, 3], "lengths": [2]}, ["w", "3", "1"]),
+        ({"ids": [-7], "lengths": [1]}, ["w", "-7"]),
+        ({"ids": [2**40], "lengths": [1]}, ["w", 2**40]),
+        ({"ids": [0, 1, 2], "offsets": [0, 2]}, ["offsets", "2", "3"]),
+        ({"ids": [], "offsets": [0, 2, 0]}, ["offsets", "2"]),
+    ],
+    ids=["the row count", "negative", "past 32 bits", "ids left over", "an offset past the end"],
+)
+def test_bad_ids_and_offsets_are_named(sw, arguments, words):
+    sw.put_tables("cases", {"w": TABLE.astype(np.float32)})
+    with fails_with("INVALID_ARGUMENT", *words):
+        sw.lookup("cases", ["w"], **arguments)
+
+
+def test_every_row_of_a_wide_table_is_whole_at_batch_4096(sw):
+    table = put_random_tables(sw, "wide", dims=[1280])["t0"]
+    ids = np.arange(4096) % len(table)
+    assert np.array_equal(sw.lookup("wide", ["t0"], ids, lengths=np.ones_like(ids)), table[ids])
+
+
+def test_details_name_the_version_and_the_timing(sw):
+    bags = random_bags(0, put_random_tables(sw, "versions"))
+    model = sw.put_tables("versions", {name: np.ones((100, 4), "f4") for name in bags["features"]})
+    _, details = sw.lookup("versions", **bags, return_details=True)
+    assert (details.model_version, details.timing.device) == (model.version, model.device)
+    assert details.timing.requests_in_launch == 1
+    assert details.timing.total_nanos > 0
+
+
+def test_results_follow_a_model_whose_width_changes(sw):
+    for dim in (8, 300_000, 3, 3, 200):
+        table = put_random_tables(sw, "changing", rows=4, dims=[dim])["t0"]
+        assert np.array_equal(sw.lookup("changing", ["t0"], [3, 2, 1, 0], lengths=[1] * 4), table[::-1])
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_random_lookups(sw, data):
+    draw = data.draw
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    specs = st.tuples(st.integers(1, 40), st.integers(1, 300), st.sampled_from(TYPES))
+    tables = {
+        f"t{index}": random_array(rng, (rows, dim), dtype)
+        for index, (rows, dim, dtype) in enumerate(draw(st.lists(specs, min_size=1, max_size=3)))
+    }
+    features = draw(st.lists(st.sampled_from(list(tables)), min_size=1, max_size=4))
+    modes = st.sampled_from(["sum", "mean", "max"])
+    integers = st.sampled_from([np.int32, np.int64])
+    lengths = rng.integers(0, draw(st.integers(1, 70)), len(features) * draw(st.integers(0, 5)))
+    ids = rng.integers(-2, 42, lengths.sum()).astype(draw(integers))
+    options = {
+        "pooling": draw(modes | st.tuples(*[modes] * len(features))),
+        "padding_id": draw(st.none() | st.integers(-1, 3)),
+        "weights": random_array(rng, len(ids)) if draw(st.booleans()) else None,
+    }
+    bounds = draw(st.sampled_from([("lengths", lengths), ("offsets", np.cumsum([0, *lengths]))]))
+    out_dtype = draw(st.sampled_from(TYPES))
+
+    sw.put_tables("random", tables)
+    out, details = sw.lookup(
+        "random",
+        features,
+        ids,
+        **{bounds[0]: bounds[1].astype(draw(integers))},
+        **options,
+        on_bad_id="skip",
+        out_dtype=out_dtype,
+        return_details=True,
+    )
+
+    expected, skipped = reference.lookup(tables, features, ids, lengths, **options)
+    assert (out.dtype, out.shape, details.skipped_ids) == (out_dtype, expected.shape, skipped)
+    last_place = float(ml_dtypes.finfo(out_dtype).eps)
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=last_place, atol=2e-5)
