@@ -7,11 +7,10 @@ import argparse
 import sys
 from typing import Any
 
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 import sidewarp
 import sidewarp.transformers
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 def generate(model: Any, tokenizer: Any, prompt: str, tokens: int) -> str:

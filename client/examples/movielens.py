@@ -10,9 +10,8 @@ import csv
 import sys
 from pathlib import Path
 
-import torch
-
 import sidewarp
+import torch
 
 DIM = 64
 

@@ -4,7 +4,6 @@ import asyncio
 
 import numpy as np
 import pytest
-
 import sidewarp
 from support.calls import fails_with, random_qkv
 

@@ -5,7 +5,6 @@ from math import inf, log, nan
 import ml_dtypes
 import numpy as np
 import pytest
-
 from support import reference
 from support.calls import attend, random_qkv
 from support.reference import BFLOAT16, FLOAT8

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support import reference
 from support.calls import attend, random_array
 from support.reference import BFLOAT16, FLOAT8

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
 
 

@@ -5,9 +5,8 @@ import signal
 import warnings
 
 import pytest
-import torch
-
 import sidewarp
+import torch
 from support.calls import fails_with, put_random_tables, random_bags
 from support.server import Server, wait_until
 
@@ -44,7 +43,9 @@ def by_host(sw, qkv, **options):
 def test_results_come_back_on_the_gpu_with_the_same_bits(sw, tokens):
     qkv = gpu_qkv(tokens)
     results = sw.attention(*qkv, causal=True, return_lse=True)
-    for result, expected in zip(results, by_host(sw, qkv, causal=True, return_lse=True), strict=True):
+    for result, expected in zip(
+        results, by_host(sw, qkv, causal=True, return_lse=True), strict=True
+    ):
         torch.testing.assert_close(result, expected.cuda(), rtol=0, atol=0)
 
 
@@ -52,7 +53,11 @@ def test_strided_misaligned_and_host_tensors_mix(sw):
     q, k, v = gpu_qkv()
     expected = by_host(sw, (q, k, v))
     misaligned = torch.cat([q.new_zeros(1), q.flatten()])[1:].view(q.shape)
-    for out in (torch.zeros_like(q), torch.zeros_like(q.mT.contiguous()).mT, torch.zeros_like(expected)):
+    for out in (
+        torch.zeros_like(q),
+        torch.zeros_like(q.mT.contiguous()).mT,
+        torch.zeros_like(expected),
+    ):
         assert sw.attention(misaligned, k.mT.contiguous().mT, v.cpu(), out=out) is out
         assert torch.equal(out.cpu(), expected)
 
@@ -73,7 +78,9 @@ def test_lookups_follow_the_width_and_name_bad_ids(sw):
 def test_a_table_can_be_put_from_the_gpu(sw):
     table = torch.randn(5000, 128, device="cuda")
     sw.put_tables("gpu", {"t": table})
-    assert torch.equal(sw.lookup("gpu", ["t"], torch.tensor([4999]).cuda(), lengths=[1])[0], table[-1])
+    assert torch.equal(
+        sw.lookup("gpu", ["t"], torch.tensor([4999]).cuda(), lengths=[1])[0], table[-1]
+    )
 
 
 def test_calls_wait_for_the_kernels_that_make_their_inputs(sw):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from support import gpt2, reference
 from support.server import ROOT, python_env
 

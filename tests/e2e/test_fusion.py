@@ -6,7 +6,6 @@ import threading
 
 import numpy as np
 import pytest
-
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_bags, random_qkv
 
 CLIENTS = 64

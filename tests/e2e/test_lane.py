@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-
 import sidewarp
+import torch
 from support.calls import assert_same_bits, fails_with, random_qkv
 from support.server import python_env, wait_until
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support import reference
 from support.calls import fails_with, put_random_tables, random_array, random_bags
 from support.reference import BFLOAT16
@@ -76,7 +75,9 @@ def test_details_name_the_version_and_the_timing(sw):
 def test_results_follow_a_model_whose_width_changes(sw):
     for dim in (8, 300_000, 3, 3, 200):
         table = put_random_tables(sw, "changing", rows=4, dims=[dim])["t0"]
-        assert np.array_equal(sw.lookup("changing", ["t0"], [3, 2, 1, 0], lengths=[1] * 4), table[::-1])
+        assert np.array_equal(
+            sw.lookup("changing", ["t0"], [3, 2, 1, 0], lengths=[1] * 4), table[::-1]
+        )
 
 
 @settings(max_examples=60)

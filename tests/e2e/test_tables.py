@@ -5,9 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import safetensors.torch
-import torch
-
 import sidewarp
+import torch
 from support.calls import fails_with, put_random_tables
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 from support.calls import assert_same_bits, put_random_tables, random_bags, random_qkv
 from support.reference import BFLOAT16, FLOAT8
 

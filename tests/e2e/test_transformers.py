@@ -1,10 +1,9 @@
 """Small models with random weights give the same logits with their attention served."""
 
 import pytest
+import sidewarp.transformers
 import torch
 import transformers
-
-import sidewarp.transformers
 from support.calls import fails_with
 
 SIZES = {
@@ -19,7 +18,10 @@ SIZES = {
 GROUPED = SIZES | {"num_key_value_heads": 2, "head_dim": 16}
 DECODERS = {
     "grouped heads": ("llama", GROUPED),
-    "softcap and window": ("gemma2", GROUPED | {"sliding_window": 4, "attn_logit_softcapping": 1.0}),
+    "softcap and window": (
+        "gemma2",
+        GROUPED | {"sliding_window": 4, "attn_logit_softcapping": 1.0},
+    ),
     "sinks": ("gpt_oss", GROUPED | {"num_local_experts": 2, "num_experts_per_tok": 1}),
 }
 

@@ -6,7 +6,6 @@ import signal
 
 import numpy as np
 import pytest
-
 import sidewarp
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_bags, random_qkv
 from support.server import wait_until

@@ -5,7 +5,6 @@ import pickle
 
 import grpc
 import pytest
-
 import sidewarp
 from support.calls import fails_with
 

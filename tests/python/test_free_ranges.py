@@ -4,7 +4,6 @@ import itertools
 
 from hypothesis import given
 from hypothesis import strategies as st
-
 from sidewarp._lane.free_ranges import FreeRanges
 
 START, END = 10, 110

@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.server import ROOT
 
 SOURCE = ROOT / "client" / "python"

@@ -8,11 +8,10 @@ import pickle
 import numpy as np
 import pytest
 import safetensors.numpy
+import sidewarp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-
-import sidewarp
 from sidewarp._safetensors import open_tables
 from support.calls import fails_with
 

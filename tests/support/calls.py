@@ -5,8 +5,8 @@ import contextlib
 import grpc
 import numpy as np
 import pytest
-
 import sidewarp
+
 from support.reference import BFLOAT16
 
 _CORE_OPTIONS = {"layout", "causal", "q_offset", "scale", "return_lse"}

@@ -152,7 +152,9 @@ class Space:
             while self._dead:
                 self._free(self._dead.popleft())
             cutoff = time.monotonic() - idle_seconds
-            self._drop([r for r in self._regions[1:] if r.free.taken == 0 and r.emptied_at <= cutoff])
+            self._drop(
+                [r for r in self._regions[1:] if r.free.taken == 0 and r.emptied_at <= cutoff]
+            )
 
     def _drop(self, regions: list[Region]) -> None:
         self._regions = [region for region in self._regions if region not in regions]
