@@ -20,7 +20,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Tensor: TypeAlias = "Array | torch.Tensor"
 TensorLike: TypeAlias = "npt.ArrayLike | torch.Tensor"
-DTypeLike: TypeAlias = "npt.DTypeLike | torch.dtype"
+DTypeLike: TypeAlias = "str | type | DType | torch.dtype"
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT16: DType = np.dtype(np.float16)

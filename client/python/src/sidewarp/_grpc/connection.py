@@ -18,7 +18,7 @@ _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
-_METHODS = {
+_METHODS: dict[str, tuple[str, Any]] = {
     "Attention": ("unary_unary", attention_pb2.AttentionResponse),
     "Lookup": ("unary_unary", embedding_pb2.LookupResponse),
     "Call": ("stream_stream", call_pb2.CallResponse),
