@@ -8,7 +8,6 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/lookup/pool_bags.cc"
 #include "hwy/foreach_target.h"
 // foreach_target.h must come first.
-#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/float_vectors-inl.h"
 
@@ -90,7 +89,8 @@ class RowFinder {
       const size_t start = id * row_bytes_;
       for (size_t line = start & ~(kCacheLine - 1); line < start + prefetch_bytes_;
            line += kCacheLine) {
-        hwy::Prefetch(table_ + line);
+        // Into L2, which can have more lines on their way than L1.
+        __builtin_prefetch(table_ + line, /*rw=*/0, /*locality=*/2);
       }
     }
   }
