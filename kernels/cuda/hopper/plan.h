@@ -1,0 +1,91 @@
+// What the host tells the kernel about a launch.
+#ifndef SIDEWARP_KERNELS_CUDA_HOPPER_PLAN_H_
+#define SIDEWARP_KERNELS_CUDA_HOPPER_PLAN_H_
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "sidewarp/dtype.h"
+
+namespace sidewarp::kernels::cuda::hopper {
+
+// Stands for a window's open side. It exceeds every position, and sums with it do not overflow.
+inline constexpr int64_t kUnbounded = int64_t{1} << 62;
+
+// How bfloat16 output is rounded: to nearest even, or by adding this to its bits and truncating.
+inline constexpr int32_t kRoundToEven = -1;
+
+// The logit of a query and a key is `unit` times their score. The score is their plain product,
+// unless it is `adjusted`: then it is the product times `factor`, capped, biased and masked.
+struct Scoring {
+  float unit;       // Positive.
+  float log2_unit;  // unit / ln 2
+  float factor;
+  float softcap;  // 0 for none.
+  bool adjusted;
+};
+
+struct Mask {
+  const std::byte* data;  // Null for none. The strides count bytes.
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t query_stride;
+  int32_t key_stride;
+  DType dtype;
+};
+
+// One problem.
+struct Request {
+  // All are [batch, head, token, dim]. See TensorOrigin for packed sequences.
+  CUtensorMap q, k, v, out;
+
+  std::byte* out_data;  // The strides count bytes.
+  int64_t out_batch_stride;
+  int64_t out_token_stride;
+  int64_t out_head_stride;
+  float* lse;
+  const float* alibi_slopes;
+  const float* sinks;
+  Mask mask;
+  int64_t window_left;
+  int64_t window_right;
+  Scoring scoring;
+  int32_t queries;  // Like `keys`, of all sequences together if they are packed.
+  int32_t keys;
+  int32_t heads;
+  int32_t heads_per_kv_head;
+  int32_t value_dim;
+  int32_t rounding;
+  bool packed;
+};
+
+// Sequences of one request that have the same lengths: all of them, or one if they are packed.
+// Each tile of queries of each of their heads is one item of work.
+struct Segment {
+  int64_t end_item;  // Items are numbered through the launch.
+  int64_t q_offset;
+  int32_t request;
+  int32_t first_query;  // Like first_key, 0 unless packed.
+  int32_t first_key;
+  int32_t queries;
+  int32_t keys;
+  int32_t all_heads;   // Of all sequences.
+  int32_t band_heads;  // How many heads are worked on together, longest tiles first.
+};
+
+struct LaunchParameters {
+  // A plan is an array of requests followed by an array of segments. One that fits here needs no
+  // copy of its own.
+  alignas(Request) std::byte small_plan[2 * (sizeof(Request) + sizeof(Segment))];
+  const std::byte* large_plan;  // Null if the plan is small.
+  int32_t requests;
+  int32_t segments;
+  int64_t items;
+  unsigned long long* tickets;  // 0 before and after each launch.
+};
+
+}  // namespace sidewarp::kernels::cuda::hopper
+
+#endif  // SIDEWARP_KERNELS_CUDA_HOPPER_PLAN_H_
