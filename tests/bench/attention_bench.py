@@ -9,6 +9,7 @@ import torch
 from harness import Harness
 from report import Row
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 # Batch, heads, tokens and dim, and whether it is also timed with a causal mask.
@@ -128,8 +129,6 @@ def _cpu_rows(harness: Harness) -> Iterator[Row]:
 
 
 def _mixed_batch(harness: Harness) -> Row:
-    from torch.nn.attention.varlen import varlen_attn  # noqa: PLC0415 - only a GPU run needs it
-
     lengths = torch.randint(64, 2049, (64,), generator=torch.Generator().manual_seed(0)).tolist()
     packed = torch.randn(3, sum(lengths), 32, 128, dtype=torch.bfloat16, device=harness.device)
     problems = [_Problem(*part[:, None].transpose(2, 3), True) for part in packed.split(lengths, 1)]

@@ -46,12 +46,8 @@ CompiledKernel Choose(size_t tiling, std::index_sequence<kIndices...>) {
 
 CompiledKernel KernelFor(DType dtype, size_t tiling) {
   constexpr auto kIndices = std::make_index_sequence<kTilings.size()>();
-#ifdef X_BF16
-  return Choose<__nv_bfloat16>(tiling, kIndices);
-#else
   return dtype == DType::kFloat16 ? Choose<__half>(tiling, kIndices)
                                   : Choose<__nv_bfloat16>(tiling, kIndices);
-#endif
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper
