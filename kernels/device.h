@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/allocation.h"
@@ -18,12 +19,19 @@ struct DeviceInfo {
   std::string model;    // "NVIDIA H100 80GB HBM3"
   std::string backend;  // "hopper", "cuda" or "cpu"
   std::string reason;   // Why that backend.
+  std::string uuid;     // A GPU's 16 bytes. Empty for the CPU.
   // True if device memory is host memory, so that nothing needs copying.
   bool is_host = false;
   size_t free_memory_bytes = 0;  // When the device was opened.
   // Roughly what the kernels reach. They price work against each other and promise nothing.
   double flops_per_second = 0;
   double bytes_per_second = 0;
+};
+
+// Another process's device memory, and the event that it records behind its work on it.
+struct ImportedMemory {
+  Allocation memory;
+  std::unique_ptr<Event> event;
 };
 
 // Thread-safe. It must outlive everything that it hands out.
@@ -39,6 +47,12 @@ class Device {
   // Pins page-aligned host memory, until the result is dropped, so that every device of this
   // vendor can copy from it quickly and use it in place at the same address.
   virtual absl::StatusOr<Allocation> RegisterHostMemory(void* data, size_t bytes) = 0;
+
+  // Opens the vendor's interprocess handles. Slow.
+  virtual absl::StatusOr<ImportedMemory> Import(std::string_view /*memory_handle*/,
+                                                std::string_view /*event_handle*/) {
+    return absl::InvalidArgumentError("this device cannot use another process's memory");
+  }
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent(Event::Kind kind) = 0;

@@ -20,6 +20,8 @@ struct TableView {
   int64_t row_count = 0;          // May be 0.
   int32_t dim = 0;                // At least 1.
   DType dtype = DType::kFloat32;  // float32, float16 or bfloat16.
+
+  bool operator==(const TableView&) const = default;
 };
 
 struct LookupFeature {

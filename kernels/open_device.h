@@ -21,6 +21,8 @@ struct DeviceId {
   // Reads "cpu", "cpu:1", "cuda" or "cuda:1".
   static absl::StatusOr<DeviceId> Parse(std::string_view text);
   std::string ToString() const;
+
+  bool operator==(const DeviceId&) const = default;
 };
 
 // Never empty: an error says why there is no GPU.

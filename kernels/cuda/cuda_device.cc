@@ -1,5 +1,7 @@
 #include "kernels/cuda/cuda_device.h"
 
+#include <cuda.h>
+
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -68,6 +70,39 @@ class CudaStream final : public Stream {
   cudaStream_t stream_;
 };
 
+template <class Handle>
+absl::StatusOr<Handle> ParseHandle(std::string_view field, std::string_view bytes) {
+  Handle handle{};
+  if (bytes.size() != sizeof handle.reserved) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        field, " has ", bytes.size(), " bytes; it must have ", sizeof handle.reserved));
+  }
+  bytes.copy(handle.reserved, bytes.size());
+  return handle;
+}
+
+// A handle that does not open is the client's mistake.
+absl::Status Opened(cudaError_t error, std::string_view field) {
+  const absl::Status status = ToStatus(error, absl::StrCat(field, " could not be opened"));
+  return status.ok() ? status : absl::InvalidArgumentError(status.message());
+}
+
+// Only the driver knows, and a client's word for it would not do.
+absl::StatusOr<size_t> SizeOfAllocation(void* data) {
+  void* function = nullptr;
+  SW_RETURN_IF_ERROR(ToStatus(
+      cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &function, 12000, cudaEnableDefault),
+      "finding cuMemGetAddressRange"));
+  CUdeviceptr base = 0;
+  size_t size = 0;
+  const auto address = reinterpret_cast<CUdeviceptr>(data);
+  if (function == nullptr || reinterpret_cast<decltype(&cuMemGetAddressRange)>(function)(
+                                 &base, &size, address) != CUDA_SUCCESS) {
+    return absl::InternalError("the driver did not tell the size of imported memory");
+  }
+  return base + size - address;
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(const Gpu& gpu, DeviceInfo info, std::unique_ptr<AttentionKernel> attention,
@@ -101,6 +136,27 @@ class CudaDevice final : public Device {
     return Allocation(data, bytes, [gpu = gpu_, data] {
       if (gpu.MakeCurrent().ok()) ToStatus(cudaHostUnregister(data), "unpinning").IgnoreError();
     });
+  }
+
+  absl::StatusOr<ImportedMemory> Import(std::string_view memory_handle,
+                                        std::string_view event_handle) override {
+    SW_ASSIGN_OR_RETURN(const auto memory_ipc,
+                        ParseHandle<cudaIpcMemHandle_t>("memory_handle", memory_handle));
+    SW_ASSIGN_OR_RETURN(const auto event_ipc,
+                        ParseHandle<cudaIpcEventHandle_t>("event_handle", event_handle));
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    cudaEvent_t native_event = nullptr;
+    SW_RETURN_IF_ERROR(Opened(cudaIpcOpenEventHandle(&native_event, event_ipc), "event_handle"));
+    auto event = std::make_unique<CudaEvent>(native_event);
+    void* data = nullptr;
+    SW_RETURN_IF_ERROR(Opened(
+        cudaIpcOpenMemHandle(&data, memory_ipc, cudaIpcMemLazyEnablePeerAccess), "memory_handle"));
+    const absl::StatusOr<size_t> size = SizeOfAllocation(data);
+    Allocation memory(data, size.value_or(0), [gpu = gpu_, data] {
+      if (gpu.MakeCurrent().ok()) ToStatus(cudaIpcCloseMemHandle(data), "closing").IgnoreError();
+    });
+    SW_RETURN_IF_ERROR(size.status());
+    return ImportedMemory{std::move(memory), std::move(event)};
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
@@ -166,6 +222,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
   SW_RETURN_IF_ERROR(gpu.MakeCurrent());
 
   DeviceInfo info = {.model = properties.name,
+                     .uuid = std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
                      .flops_per_second = 4.5e12 * gpu.multiprocessors,
                      .bytes_per_second = 2e10 * gpu.multiprocessors};
   std::unique_ptr<AttentionKernel> attention;
