@@ -1,0 +1,76 @@
+// Shares out one range of memory that was allocated at start.
+#ifndef SIDEWARP_SERVER_BASE_ARENA_H_
+#define SIDEWARP_SERVER_BASE_ARENA_H_
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/status/statusor.h"
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::server {
+
+// Best fit, with free neighbours joined. It never touches the memory, which may be a device's.
+// Thread-safe. It must outlive its blocks.
+class Arena {
+ public:
+  static constexpr size_t kAlignment = 256;
+  static constexpr size_t RoundUp(size_t bytes) {
+    return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  }
+
+  // Holds stale bytes at first. Goes back to its arena when dropped.
+  class Block {
+   public:
+    Block() = default;
+    Block(Block&& other) noexcept { *this = std::move(other); }
+    Block& operator=(Block&& other) noexcept {
+      std::swap(arena_, other.arena_);
+      std::swap(bytes_, other.bytes_);
+      return *this;
+    }
+    ~Block() {
+      if (arena_ != nullptr) arena_->Free(bytes_);
+    }
+
+    std::byte* data() const { return bytes_.data(); }
+    size_t size() const { return bytes_.size(); }
+
+   private:
+    friend class Arena;
+    Block(Arena* arena, std::span<std::byte> bytes) : arena_(arena), bytes_(bytes) {}
+
+    Arena* arena_ = nullptr;
+    std::span<std::byte> bytes_;
+  };
+
+  // `name` goes into errors, and should name the flag that sets the size.
+  // REQUIRES: `memory` starts at a multiple of kAlignment.
+  Arena(std::string name, std::span<std::byte> memory);
+
+  // Refuses at once when there is no room.
+  absl::StatusOr<Block> Take(size_t bytes);
+
+  size_t used() const;
+  size_t limit() const { return limit_; }
+
+ private:
+  void Free(std::span<std::byte> bytes);
+  void AddGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RemoveGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::string name_;
+  const size_t limit_;
+  mutable Mutex mutex_;
+  size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::btree_map<std::byte*, size_t> gaps_by_start_ ABSL_GUARDED_BY(mutex_);
+  absl::btree_set<std::pair<size_t, std::byte*>> gaps_by_size_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_BASE_ARENA_H_

@@ -1,0 +1,96 @@
+#include "server/engine/batch_queue.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace sidewarp::server {
+namespace {
+
+// Nothing signals that a held job has become ready.
+constexpr Duration kHeldPollInterval = std::chrono::microseconds(20);
+
+// Whether nobody wants the job any more. If so, sets its status.
+bool Abandoned(Job& job, Time now) {
+  if (now >= job.deadline) {
+    job.status = absl::DeadlineExceededError("the deadline passed while the call was queued");
+  } else if (job.cancelled != nullptr && *job.cancelled) {
+    job.status = absl::CancelledError("the call was cancelled while it was queued");
+  }
+  return !job.status.ok();
+}
+
+}  // namespace
+
+void BatchQueue::Push(std::unique_ptr<Job> job) {
+  if (job->workspace.Ready()) {
+    Enqueue(std::move(job));
+  } else {
+    held_.push_back(std::move(job));
+  }
+}
+
+void BatchQueue::Enqueue(std::unique_ptr<Job> job) {
+  const auto found = std::ranges::find(lines_, job->kind, &Line::kind);
+  Line& line = found != lines_.end() ? *found : lines_.emplace_back(Line{.kind = job->kind});
+  line.cost += job->cost;
+  line.jobs.push_back(std::move(job));
+}
+
+void BatchQueue::ReleaseHeld(Time now, Jobs& dropped) {
+  for (std::unique_ptr<Job>& job : std::exchange(held_, {})) {
+    if (Abandoned(*job, now)) {
+      dropped.push_back(std::move(job));
+    } else {
+      Push(std::move(job));
+    }
+  }
+}
+
+Time BatchQueue::DueTime(const Line& line) const {
+  if (line.jobs.empty()) return kNever;
+  const bool full = line.jobs.size() >= limits_.max_requests || line.cost >= limits_.max_cost;
+  return line.jobs.front()->submitted + (full ? Duration(0) : limits_.delay);
+}
+
+void BatchQueue::Pop(Time now, Jobs& batch, Jobs& dropped) {
+  ReleaseHeld(now, dropped);
+  while (batch.empty() && !lines_.empty()) {
+    Line& line = *std::ranges::min_element(lines_, {}, [&](const Line& l) { return DueTime(l); });
+    if (DueTime(line) > now) return;
+    Fill(line, now, batch, dropped);
+  }
+}
+
+void BatchQueue::Fill(Line& line, Time now, Jobs& batch, Jobs& dropped) const {
+  Duration cost{0};
+  size_t plan_bytes = 0;
+  for (; !line.jobs.empty() && batch.size() < limits_.max_requests; line.jobs.pop_front()) {
+    Job& job = *line.jobs.front();
+    const bool abandoned = Abandoned(job, now);
+    if (!abandoned) {
+      cost += job.cost;
+      plan_bytes += job.plan_bytes;
+      const bool fits =
+          cost <= limits_.max_cost && plan_bytes <= kernels::PlanMemory::kProblemBytes;
+      if (!fits && !batch.empty()) return;
+    }
+    line.cost -= job.cost;
+    (abandoned ? dropped : batch).push_back(std::move(line.jobs.front()));
+  }
+}
+
+void BatchQueue::TakeAll(Jobs& jobs) {
+  for (Line& line : lines_) std::ranges::move(line.jobs, std::back_inserter(jobs));
+  std::ranges::move(held_, std::back_inserter(jobs));
+  lines_.clear();
+  held_.clear();
+}
+
+Time BatchQueue::NextDue(Time now) const {
+  Time due = held_.empty() ? kNever : now + kHeldPollInterval;
+  for (const Line& line : lines_) due = std::min(due, DueTime(line));
+  return due;
+}
+
+}  // namespace sidewarp::server

@@ -1,0 +1,163 @@
+#include "server/engine/executor.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "server/base/errors.h"
+#include "sidewarp/spin.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::server {
+namespace {
+
+// While a launch runs, spin this long, then look at it this often. A nap makes a result at most a
+// few percent late.
+constexpr Duration kBusySpin = std::chrono::milliseconds(5);
+constexpr Duration kBusyNap = std::chrono::microseconds(100);
+
+Duration EstimateCost(const Work& work, const kernels::DeviceInfo& info) {
+  constexpr Duration kPerRequest = std::chrono::microseconds(1);
+  const std::chrono::duration<double> seconds(
+      std::max(work.flops / info.flops_per_second, work.memory_bytes / info.bytes_per_second));
+  // Capped, so that sums of costs cannot overflow.
+  return kPerRequest + std::chrono::duration_cast<Duration>(
+                           std::min<std::chrono::duration<double>>(seconds, std::chrono::hours(1)));
+}
+
+void HandBack(std::unique_ptr<Job> job) {
+  Job::Completion completion = std::move(job->completion);
+  completion(std::move(job));
+}
+
+}  // namespace
+
+Executor::Executor(std::string name, const kernels::DeviceInfo& info, Pipeline pipeline,
+                   const ExecutorOptions& options, ExecutorObserver& observer)
+    : name_(std::move(name)),
+      info_(info),
+      options_(options),
+      observer_(observer),
+      queue_(options.batch),
+      pipeline_(std::move(pipeline)),
+      thread_([this] { Run(); }) {}
+
+Executor::~Executor() {
+  {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+void Executor::Submit(std::unique_ptr<Job> job) {
+  if (job->workspace.output_bytes() == 0) return HandBack(std::move(job));
+  job->cost = EstimateCost(job->work, info_);
+  job->submitted = Clock::now();
+  {
+    const MutexLock lock(mutex_);
+    job->status = failure_;
+    if (failure_.ok()) {
+      load_nanos_ += job->cost.count();
+      ++queued_;
+      inbox_.push_back(std::exchange(job, nullptr));
+      has_mail_ = true;
+    }
+  }
+  if (job != nullptr) return HandBack(std::move(job));
+  wake_.notify_one();
+}
+
+absl::Status Executor::failure() const {
+  const MutexLock lock(mutex_);
+  return failure_;
+}
+
+void Executor::Run() {
+  pthread_setname_np(pthread_self(), "sw-executor");
+  absl::Status status;
+  const auto stepped = [&] {
+    const absl::StatusOr<bool> progress = Step();
+    status = progress.status();
+    return progress.value_or(true) || stopping_;
+  };
+  while (status.ok() && !stopping_) {
+    if (SpinUntil(pipeline_.empty() ? options_.spin : kBusySpin, stepped)) continue;
+    do {
+      Sleep();
+    } while (!stepped());
+  }
+  if (status.ok()) return FailEverything(absl::UnavailableError("the server is stopping"));
+  FailEverything(
+      absl::UnavailableError(absl::StrCat("device ", name_, " has failed: ", status.message())));
+  observer_.OnFailure(name_, status);
+}
+
+absl::StatusOr<bool> Executor::Step() {
+  bool progress = false;
+  SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
+  if (!batch_.empty()) {
+    ++launches_;
+    launched_requests_ += std::ssize(batch_);
+    observer_.OnLaunch(name_, batch_);
+    Complete(batch_);
+    progress = true;
+  }
+  if (has_mail_) CollectArrivals();
+  if (!pipeline_.WantsMore()) return progress;
+
+  queue_.Pop(Clock::now(), batch_, dropped_);
+  if (batch_.empty() && dropped_.empty()) return progress;
+  queued_ -= std::ssize(batch_) + std::ssize(dropped_);
+  Complete(dropped_);
+  if (!batch_.empty()) SW_RETURN_IF_ERROR(pipeline_.Start(batch_));
+  return true;
+}
+
+void Executor::Sleep() {
+  const Time now = Clock::now();
+  const Time until = pipeline_.empty() ? queue_.NextDue(now) : now + kBusyNap;
+  MutexLock lock(mutex_);
+  if (has_mail_ || stopping_) return;
+  if (until == kNever) {
+    lock.Wait(wake_);
+  } else {
+    lock.WaitUntil(wake_, until);
+  }
+}
+
+void Executor::CollectArrivals() {
+  {
+    const MutexLock lock(mutex_);
+    batch_.swap(inbox_);
+    has_mail_ = false;
+  }
+  for (std::unique_ptr<Job>& job : batch_) queue_.Push(std::move(job));
+  batch_.clear();
+}
+
+void Executor::Complete(Jobs& jobs) {
+  Duration cost{0};
+  for (const auto& job : jobs) cost += job->cost;
+  load_nanos_ -= cost.count();
+  for (std::unique_ptr<Job>& job : jobs) HandBack(std::move(job));
+  jobs.clear();
+}
+
+void Executor::FailEverything(const absl::Status& status) {
+  {
+    const MutexLock lock(mutex_);
+    failure_ = status;
+    failed_ = true;
+  }
+  CollectArrivals();
+  queue_.TakeAll(batch_);
+  queued_ = 0;
+  pipeline_.Abandon(batch_);
+  for (const auto& job : batch_) job->status = status;
+  Complete(batch_);
+}
+
+}  // namespace sidewarp::server

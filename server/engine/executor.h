@@ -1,0 +1,99 @@
+// The thread that feeds one device.
+#ifndef SIDEWARP_SERVER_ENGINE_EXECUTOR_H_
+#define SIDEWARP_SERVER_ENGINE_EXECUTOR_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "kernels/device.h"
+#include "server/engine/batch_queue.h"
+#include "server/engine/job.h"
+#include "server/engine/pipeline.h"
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::server {
+
+// Called on an executor's thread.
+class ExecutorObserver {
+ public:
+  virtual ~ExecutorObserver() = default;
+
+  // A launch has finished. Its jobs have their timing and are about to be completed.
+  virtual void OnLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) = 0;
+  virtual void OnFailure(std::string_view device, const absl::Status& why) = 0;
+};
+
+struct ExecutorOptions {
+  BatchLimits batch;
+  // How long to look for more work before sleeping.
+  Duration spin = std::chrono::microseconds(200);
+};
+
+// An idle device launches at once, and what arrives while it is busy forms the next batch. The
+// device's first error sticks: every job from then on fails with UNAVAILABLE. Thread-safe.
+class Executor {
+ public:
+  Executor(std::string name, const kernels::DeviceInfo& info, Pipeline pipeline,
+           const ExecutorOptions& options, ExecutorObserver& observer);
+  // Jobs that have not finished fail with UNAVAILABLE.
+  ~Executor();
+
+  void Submit(std::unique_ptr<Job> job);
+
+  const std::string& name() const { return name_; }
+  bool failed() const { return failed_; }
+  absl::Status failure() const;
+
+  // The estimated time of all jobs that have not finished.
+  Duration load() const { return Duration(load_nanos_); }
+  int64_t queued() const { return queued_; }
+  int64_t launches() const { return launches_; }
+  int64_t launched_requests() const { return launched_requests_; }
+
+ private:
+  void Run();
+  // Does what can be done now, and says whether there was anything.
+  absl::StatusOr<bool> Step();
+  // Returns when there may be something to do.
+  void Sleep();
+  void CollectArrivals();
+  void Complete(Jobs& jobs);
+  void FailEverything(const absl::Status& status);
+
+  const std::string name_;
+  const kernels::DeviceInfo& info_;
+  const ExecutorOptions options_;
+  ExecutorObserver& observer_;
+
+  mutable Mutex mutex_;
+  std::condition_variable wake_;
+  Jobs inbox_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  // Written under the mutex, and read without it while spinning.
+  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> failed_ = false;
+
+  std::atomic<int64_t> load_nanos_ = 0;
+  std::atomic<int64_t> queued_ = 0;
+  std::atomic<int64_t> launches_ = 0;
+  std::atomic<int64_t> launched_requests_ = 0;
+
+  // The thread's own. The lists are empty between steps, and kept for their capacity.
+  BatchQueue queue_;
+  Pipeline pipeline_;
+  Jobs batch_, dropped_;
+
+  std::thread thread_;
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_ENGINE_EXECUTOR_H_

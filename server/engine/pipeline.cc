@@ -1,0 +1,98 @@
+#include "server/engine/pipeline.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::server {
+
+absl::StatusOr<Pipeline> Pipeline::Create(kernels::Device& device) {
+  using Kind = kernels::Event::Kind;
+  Pipeline pipeline;
+  for (auto* stream : {&pipeline.upload_, &pipeline.compute_, &pipeline.download_}) {
+    SW_ASSIGN_OR_RETURN(*stream, device.CreateStream());
+  }
+  for (Slot& slot : pipeline.slots_) {
+    SW_ASSIGN_OR_RETURN(slot.plan, kernels::PlanBuffer::Create(device));
+    SW_ASSIGN_OR_RETURN(slot.done, device.CreateEvent(Kind::kPlain));
+    for (Stage* stage : {&slot.upload, &slot.kernel, &slot.download}) {
+      SW_ASSIGN_OR_RETURN(stage->begin, device.CreateEvent(Kind::kTimed));
+      SW_ASSIGN_OR_RETURN(stage->end, device.CreateEvent(Kind::kTimed));
+    }
+  }
+  return pipeline;
+}
+
+bool Pipeline::WantsMore() const {
+  // Without copies to overlap, one batch behind the running one is enough to hide the launch.
+  return count_ < (slots_[oldest_].copies ? slots_.size() : 2);
+}
+
+absl::Status Pipeline::Start(Jobs& batch) {
+  Slot& slot = slots_[(oldest_ + count_++) % slots_.size()];
+  slot.jobs.swap(batch);
+  slot.started = Clock::now();
+  slot.copies =
+      std::ranges::any_of(slot.jobs, [](const auto& job) { return job->workspace.copies(); });
+  return slot.copies ? StartWithCopies(slot) : StartInPlace(slot);
+}
+
+// These are the calls for which microseconds count, so they go without timed events.
+absl::Status Pipeline::StartInPlace(Slot& slot) {
+  SW_RETURN_IF_ERROR(slot.jobs.front()->Launch(slot.jobs, slot.plan.memory(), *compute_));
+  return compute_->Record(*slot.done);
+}
+
+absl::Status Pipeline::StartWithCopies(Slot& slot) {
+  SW_RETURN_IF_ERROR(upload_->Record(*slot.upload.begin));
+  for (const auto& job : slot.jobs) SW_RETURN_IF_ERROR(job->workspace.Upload(*upload_));
+  SW_RETURN_IF_ERROR(upload_->Record(*slot.upload.end));
+
+  SW_RETURN_IF_ERROR(compute_->Wait(*slot.upload.end));
+  SW_RETURN_IF_ERROR(compute_->Record(*slot.kernel.begin));
+  SW_RETURN_IF_ERROR(slot.jobs.front()->Launch(slot.jobs, slot.plan.memory(), *compute_));
+  SW_RETURN_IF_ERROR(compute_->Record(*slot.kernel.end));
+
+  SW_RETURN_IF_ERROR(download_->Wait(*slot.kernel.end));
+  SW_RETURN_IF_ERROR(download_->Record(*slot.download.begin));
+  for (const auto& job : slot.jobs) SW_RETURN_IF_ERROR(job->workspace.Download(*download_));
+  return download_->Record(*slot.download.end);
+}
+
+absl::Status Pipeline::Retire(Jobs& batch) {
+  if (empty()) return absl::OkStatus();
+  Slot& slot = slots_[oldest_];
+  SW_ASSIGN_OR_RETURN(const bool done, (slot.copies ? slot.download.end : slot.done)->Reached());
+  if (!done) return absl::OkStatus();
+
+  const Time now = Clock::now();
+  Timing timing = {.kernel = now - std::max(slot.started, last_retired_),
+                   .requests_in_launch = static_cast<int>(slot.jobs.size())};
+  if (slot.copies) {
+    SW_ASSIGN_OR_RETURN(const Duration upload, slot.upload.Elapsed());
+    SW_ASSIGN_OR_RETURN(const Duration download, slot.download.Elapsed());
+    SW_ASSIGN_OR_RETURN(timing.kernel, slot.kernel.Elapsed());
+    timing.copy = upload + download;
+  }
+  for (const auto& job : slot.jobs) {
+    job->timing = timing;
+    job->timing.queue = slot.started - job->submitted;
+  }
+  batch.swap(slot.jobs);
+  last_retired_ = now;
+  oldest_ = (oldest_ + 1) % slots_.size();
+  --count_;
+  return absl::OkStatus();
+}
+
+void Pipeline::Abandon(Jobs& jobs) {
+  for (auto* stream : {&upload_, &compute_, &download_}) (*stream)->Synchronize().IgnoreError();
+  for (Slot& slot : slots_) {
+    std::ranges::move(slot.jobs, std::back_inserter(jobs));
+    slot.jobs.clear();
+  }
+  count_ = 0;
+}
+
+}  // namespace sidewarp::server
