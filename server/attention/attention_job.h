@@ -1,0 +1,42 @@
+// An admitted attention call.
+#ifndef SIDEWARP_SERVER_ATTENTION_ATTENTION_JOB_H_
+#define SIDEWARP_SERVER_ATTENTION_ATTENTION_JOB_H_
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "kernels/attention.h"
+#include "server/attention/request.h"
+#include "server/attention/validate.h"
+#include "server/engine/device_pool.h"
+#include "server/engine/job.h"
+
+namespace sidewarp::server::attention {
+
+inline constexpr std::string_view kOp = "attention";
+
+struct Result {
+  Tensor out;
+  std::optional<Tensor> lse;
+};
+
+class AttentionJob final : public KernelJob<kernels::AttentionProblem> {
+ public:
+  // Validates `request`, picks the least loaded device that can run it, and reserves its memory.
+  static absl::StatusOr<std::unique_ptr<AttentionJob>> Admit(Request request,
+                                                             const DevicePool& pool);
+
+  // REQUIRES: the engine has handed the job back with an OK status.
+  Result TakeResult();
+
+ private:
+  Geometry geometry_;
+  Workspace::Part out_ = 0;
+  std::optional<Workspace::Part> lse_;
+};
+
+}  // namespace sidewarp::server::attention
+
+#endif  // SIDEWARP_SERVER_ATTENTION_ATTENTION_JOB_H_

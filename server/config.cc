@@ -1,0 +1,122 @@
+#include "server/config.h"
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+
+namespace sidewarp::server {
+namespace {
+
+constexpr double kMaxSeconds = 3600;
+
+template <class Unit>
+CLI::Option* AddDuration(CLI::App& app, const std::string& name, Duration& value,
+                         const std::string& help) {
+  using Count = std::chrono::duration<double, Unit>;
+  const auto set = [&value](double count) {
+    value = std::chrono::duration_cast<Duration>(Count(count));
+  };
+  return app.add_option_function<double>(name, set, help)
+      ->check(CLI::Range(0.0, Count(std::chrono::duration<double>(kMaxSeconds)).count())
+                  .description(""))
+      ->type_name("NUMBER")
+      ->default_str(std::to_string(static_cast<int64_t>(Count(value).count())));
+}
+
+void AddSize(CLI::App& app, const std::string& name, std::optional<size_t>& value,
+             const std::string& help) {
+  app.add_option_function<size_t>(
+         name, [&value](size_t bytes) { value = bytes; }, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(size_t{4096}, kMaxTensorBytes).description(""))
+      ->type_name("SIZE");
+}
+
+void AddThreads(CLI::App& app, const std::string& name, std::optional<int>& value,
+                const std::string& help) {
+  app.add_option_function<int>(
+         name, [&value](int threads) { value = threads; }, help)
+      ->check(CLI::Range(1, 1024).description(""));
+}
+
+void AddModels(CLI::App& app, Config& config) {
+  const auto set = [&config](const std::vector<std::string>& models) {
+    for (const std::string& model : models) {
+      const size_t equals = model.find('=');
+      if (equals == std::string::npos) {
+        throw CLI::ValidationError("--model", "\"" + model + "\" must be NAME=PATH");
+      }
+      config.models.emplace_back(model.substr(0, equals), model.substr(equals + 1));
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--model", set, "Load a safetensors file's tables at start; may repeat")
+      ->delimiter(',')
+      ->type_name("NAME=PATH");
+}
+
+void AddFlags(CLI::App& app, Config& config) {
+  app.add_option("--listen", config.grpc.addresses,
+                 "host:port, or unix:PATH, which also offers the shared-memory lane; may repeat")
+      ->delimiter(',')
+      ->type_name("ADDR")
+      ->capture_default_str();
+  app.add_option("--metrics", config.metrics_address,
+                 "HTTP for /metrics, /healthz and /readyz, or off")
+      ->type_name("ADDR")
+      ->capture_default_str();
+  app.add_option("--devices", config.devices.devices, "auto, cpu, or a list such as cuda:0,cuda:1")
+      ->delimiter(',')
+      ->type_name("LIST")
+      ->capture_default_str();
+  AddModels(app, config);
+  app.add_flag("--allow-cuda-ipc", config.grpc.allow_cuda_ipc,
+               "Let trusted clients pass tensors in their own GPU memory");
+  AddDuration<std::ratio<1>>(app, "--drain-seconds", config.drain_timeout,
+                             "How long calls may take to finish after SIGTERM");
+
+  app.option_defaults()->group("Memory (sizes such as 512MiB or 4GB; by default from the machine)");
+  AddSize(app, "--host-memory", config.devices.host_call_bytes,
+          "For the tensors of calls, on the host");
+  AddSize(app, "--device-memory", config.devices.device_call_bytes,
+          "For the tensors of calls, on each GPU");
+  AddSize(app, "--table-memory", config.devices.table_bytes, "For tables, on each device");
+  AddSize(app, "--lane-memory", config.lane_bytes, "Shared with all lane clients together");
+  AddSize(app, "--lane-client-memory", config.lane_client_bytes, "Shared with one lane client");
+
+  app.option_defaults()->group("Batching and threads");
+  app.add_option("--max-batch-requests", config.executor.batch.max_requests,
+                 "The most requests in a launch; 1 turns fusion off")
+      ->check(CLI::Range(1, 4096).description(""))
+      ->capture_default_str();
+  AddDuration<std::micro>(app, "--max-batch-us", config.executor.batch.max_cost,
+                          "The most estimated kernel time to fuse into a launch");
+  AddDuration<std::micro>(app, "--batch-delay-us", config.executor.batch.delay,
+                          "How long a request may wait for others to share its launch");
+  AddDuration<std::micro>(app, "--spin-us", config.executor.spin,
+                          "How long threads look for more work before they sleep");
+  AddThreads(app, "--cpu-threads", config.devices.cpu_threads, "For each CPU device");
+  AddThreads(app, "--lane-threads", config.lane_threads, "That serve the lanes");
+}
+
+}  // namespace
+
+std::variant<Config, int> ReadConfig(int argc, char** argv) {
+  Config config;
+  CLI::App app("Serves attention and embedding lookups to other programs.", "sidewarp-server");
+  AddFlags(app, config);
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr()) continue;
+    const std::string name = absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}});
+    option->envname("SIDEWARP_" + absl::AsciiStrToUpper(name));
+  }
+  app.set_version_flag("--version", SIDEWARP_VERSION)->group("OPTIONS");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return config;
+}
+
+}  // namespace sidewarp::server

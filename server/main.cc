@@ -1,0 +1,58 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log.h"
+#include "server/config.h"
+#include "server/server.h"
+
+namespace {
+
+// Every client takes a descriptor or two, and the usual soft limit is 1,024.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Called before any thread starts, so that all inherit the mask and only sigwait gets them.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  using sidewarp::server::Config;
+  using sidewarp::server::Server;
+
+  const std::variant<Config, int> config = sidewarp::server::ReadConfig(argc, argv);
+  if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  RaiseDescriptorLimit();
+  std::signal(SIGPIPE, SIG_IGN);
+  const sigset_t stop_signals = BlockStopSignals();
+
+  const auto server = Server::Start(*std::get_if<Config>(&config), [] { kill(getpid(), SIGTERM); });
+  if (!server.ok()) {
+    std::cerr << "sidewarp-server: " << server.status().message() << '\n';
+    return 1;
+  }
+  std::cout << "sidewarp-server ready: " << (*server)->Addresses() << '\n' << std::flush;
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  LOG(INFO) << "draining";
+  return (*server)->AnyDeviceWorks() ? 0 : 1;
+}

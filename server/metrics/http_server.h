@@ -1,0 +1,33 @@
+// /metrics, /healthz and /readyz.
+#ifndef SIDEWARP_SERVER_METRICS_HTTP_SERVER_H_
+#define SIDEWARP_SERVER_METRICS_HTTP_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace sidewarp::server {
+
+// Serves until it is dropped.
+class HttpServer {
+ public:
+  // Called on the server's own threads.
+  struct Handlers {
+    std::function<std::string()> metrics;
+    std::function<bool()> ready;
+  };
+
+  // `address` is host:port; port 0 takes a free one.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+                                                           const Handlers& handlers);
+  virtual ~HttpServer() = default;
+
+  // With the port that was taken.
+  virtual const std::string& address() const = 0;
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_METRICS_HTTP_SERVER_H_

@@ -1,0 +1,148 @@
+#include "server/metrics/metrics.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "prometheus/counter.h"
+#include "prometheus/gauge.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+#include "prometheus/text_serializer.h"
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Histogram;
+
+double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+// The series of one op on one device, looked up once so that recording hashes no labels.
+class Series {
+ public:
+  Series(prometheus::Registry& registry, std::string_view op, std::string_view device)
+      : registry_(registry), op_(op), device_(device) {}
+
+  bool Is(std::string_view op, std::string_view device) const {
+    return op == op_ && device == device_;
+  }
+
+  void RecordCall(absl::StatusCode code, Duration total) {
+    requests_.Increment();
+    total_.Observe(Seconds(total));
+    if (code == absl::StatusCode::kOk) return;
+    MakeCounter("sidewarp_errors_total", "Calls that failed, by gRPC status code.",
+                {{"code", absl::StatusCodeToString(code)}})
+        .Increment();
+  }
+
+  void RecordLaunch(std::span<const std::unique_ptr<Job>> batch) {
+    Work work;
+    size_t input_bytes = 0;
+    size_t output_bytes = 0;
+    for (const auto& job : batch) {
+      queue_.Observe(Seconds(job->timing.queue));
+      work.flops += job->work.flops;
+      work.tokens += job->work.tokens;
+      work.ids += job->work.ids;
+      input_bytes += job->workspace.input_bytes();
+      output_bytes += job->workspace.output_bytes();
+    }
+    launches_.Increment();
+    launch_requests_.Observe(static_cast<double>(batch.size()));
+    copy_.Observe(Seconds(batch.front()->timing.copy));
+    kernel_.Observe(Seconds(batch.front()->timing.kernel));
+    flops_.Increment(work.flops);
+    tokens_.Increment(static_cast<double>(work.tokens));
+    ids_.Increment(static_cast<double>(work.ids));
+    input_bytes_.Increment(static_cast<double>(input_bytes));
+    output_bytes_.Increment(static_cast<double>(output_bytes));
+  }
+
+ private:
+  Counter& MakeCounter(const char* name, const char* help, prometheus::Labels labels = {}) {
+    labels.insert({{"op", op_}, {"device", device_}});
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels);
+  }
+
+  Histogram& MakeHistogram(const char* name, const char* help,
+                           const Histogram::BucketBoundaries& buckets = {
+                               5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3,
+                               0.01, 0.02, 0.05, 0.1,  0.2,  0.5,  1,    2,    5,    10}) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_).Add(
+        {{"op", op_}, {"device", device_}}, buckets);
+  }
+
+  prometheus::Registry& registry_;
+  const std::string op_;
+  const std::string device_;
+
+  Counter& requests_ = MakeCounter("sidewarp_requests_total", "Calls answered, failed ones too.");
+  Counter& launches_ = MakeCounter("sidewarp_launches_total", "Kernel launches.");
+  Counter& flops_ = MakeCounter("sidewarp_flops_total", "Floating-point operations asked for.");
+  Counter& tokens_ = MakeCounter("sidewarp_tokens_total", "Query tokens attended.");
+  Counter& ids_ = MakeCounter("sidewarp_ids_total", "Ids looked up.");
+  Counter& input_bytes_ = MakeCounter("sidewarp_input_bytes_total", "Bytes given to kernels.");
+  Counter& output_bytes_ = MakeCounter("sidewarp_output_bytes_total", "Bytes of results.");
+  Histogram& total_ = MakeHistogram("sidewarp_request_seconds", "From arrival to reply.");
+  Histogram& queue_ = MakeHistogram("sidewarp_queue_seconds", "From admission to launch.");
+  Histogram& copy_ = MakeHistogram("sidewarp_copy_seconds", "A launch's copies, both ways.");
+  Histogram& kernel_ = MakeHistogram("sidewarp_kernel_seconds", "A launch's kernel.");
+  Histogram& launch_requests_ =
+      MakeHistogram("sidewarp_launch_requests", "Requests fused into one launch.",
+                    {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024});
+};
+
+}  // namespace
+
+struct Metrics::State {
+  Series& Find(std::string_view op, std::string_view device) {
+    const auto found = std::ranges::find_if(series, [&](auto& s) { return s.Is(op, device); });
+    CHECK(found != series.end()) << "no metrics for " << op << " on " << device;
+    return *found;
+  }
+
+  prometheus::Registry registry;
+  std::vector<Series> series;
+  Mutex mutex;
+  std::vector<std::pair<prometheus::Gauge*, std::function<double()>>> gauges ABSL_GUARDED_BY(mutex);
+};
+
+Metrics::Metrics(std::span<const std::string_view> ops, std::span<const std::string> devices)
+    : state_(std::make_unique<State>()) {
+  for (std::string_view op : ops) {
+    for (const std::string& device : devices)
+      state_->series.emplace_back(state_->registry, op, device);
+    state_->series.emplace_back(state_->registry, op, kNoDevice);
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::RecordCall(std::string_view op, std::string_view device, absl::StatusCode code,
+                         Duration total) {
+  state_->Find(op, device).RecordCall(code, total);
+}
+
+void Metrics::RecordLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) {
+  state_->Find(batch.front()->op, device).RecordLaunch(batch);
+}
+
+void Metrics::AddGauge(const std::string& name, const std::string& help,
+                       const std::map<std::string, std::string>& labels,
+                       std::function<double()> read) {
+  auto& family = prometheus::BuildGauge().Name(name).Help(help).Register(state_->registry);
+  const MutexLock lock(state_->mutex);
+  state_->gauges.emplace_back(&family.Add(labels), std::move(read));
+}
+
+std::string Metrics::Scrape() {
+  const MutexLock lock(state_->mutex);
+  for (const auto& [gauge, read] : state_->gauges) gauge->Set(read());
+  return prometheus::TextSerializer().Serialize(state_->registry.Collect());
+}
+
+}  // namespace sidewarp::server

@@ -1,0 +1,139 @@
+#include "server/server.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/strings/str_join.h"
+#include "server/attention/attention_job.h"
+#include "server/base/errors.h"
+#include "server/embedding/lookup_job.h"
+#include "server/embedding/model_builder.h"
+#include "sidewarp/host_limits.h"
+#include "sidewarp/lane_layout.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::server {
+namespace {
+
+constexpr std::array kOps = {attention::kOp, embedding::kLookupOp};
+
+template <class Memory>
+void ExportMemory(Metrics& metrics, const std::string& device, const std::string& use,
+                  const Memory& memory) {
+  const std::map<std::string, std::string> labels = {{"device", device}, {"use", use}};
+  metrics.AddGauge("sidewarp_memory_bytes", "Memory in use.", labels,
+                   [&] { return memory.used(); });
+  metrics.AddGauge("sidewarp_memory_limit_bytes", "The most memory that may be used.", labels,
+                   [&] { return memory.limit(); });
+}
+
+void ExportPool(Metrics& metrics, const DevicePool& pool) {
+  ExportMemory(metrics, "host", "calls", pool.host_arena());
+  for (const PoolMember& member : pool.members()) {
+    if (member.call_arena) ExportMemory(metrics, member.name(), "calls", *member.call_arena);
+    ExportMemory(metrics, member.name(), "tables", *member.table_budget);
+    metrics.AddGauge("sidewarp_queue_depth", "Calls that wait for their launch.",
+                     {{"device", member.name()}}, [&] { return member.executor->queued(); });
+    metrics.AddGauge("sidewarp_device_up", "1 until the device fails.",
+                     {{"device", member.name()}, {"backend", member.info().backend}},
+                     [&] { return member.executor->failed() ? 0 : 1; });
+  }
+}
+
+LaneOptions LaneOptionsOf(const Config& config) {
+  LaneOptions options = {
+      .total_bytes = config.lane_bytes.value_or(UsableHostMemory() / 4),
+      .client_bytes = config.lane_client_bytes.value_or(size_t{8} << 30),
+      .threads = config.lane_threads.value_or(std::clamp(UsableCores() / 4, 1, 4)),
+      .spin = config.executor.spin};
+  for (const std::string& address : config.grpc.addresses) {
+    if (const std::optional<std::string> path = UnixPathOf(address)) {
+      options.socket_paths.push_back(absl::StrCat(*path, lane::kSocketSuffix));
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+Server::Server(const Config& config, std::function<void()> on_last_device_failed)
+    : config_(config), on_last_device_failed_(std::move(on_last_device_failed)) {}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
+                                                      std::function<void()> on_last_device_failed) {
+  std::unique_ptr<Server> server(new Server(config, std::move(on_last_device_failed)));
+  SW_RETURN_IF_ERROR(server->OpenPool());
+  // Before the models, so that a long load is seen to be alive.
+  if (config.metrics_address != "off") {
+    auto http =
+        HttpServer::Start(config.metrics_address,
+                          {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
+                           .ready = [&s = *server] { return s.ready_ && s.AnyDeviceWorks(); }});
+    SW_RETURN_IF_ERROR(InContext("--metrics", http.status()));
+    server->http_ = *std::move(http);
+  }
+  SW_RETURN_IF_ERROR(InContext("--model", server->LoadModels()));
+  SW_RETURN_IF_ERROR(InContext("--listen", server->OpenTransports()));
+  server->ready_ = true;
+  return server;
+}
+
+Server::~Server() {
+  ready_ = false;
+  const Time deadline = Clock::now() + config_.drain_timeout;
+  if (lanes_) lanes_->BeginDrain(deadline);
+  if (grpc_) grpc_->Drain(deadline);
+}
+
+absl::Status Server::OpenPool() {
+  SW_ASSIGN_OR_RETURN(OpenedDevices opened, OpenDevices(config_.devices));
+  std::vector<std::string> names;
+  names.reserve(opened.devices.size());
+  for (const DeviceSetup& setup : opened.devices) names.push_back(setup.name);
+  working_devices_ = names.size();
+  metrics_ = std::make_unique<Metrics>(kOps, names);
+  SW_ASSIGN_OR_RETURN(pool_, DevicePool::Create(std::move(opened.devices), opened.host_call_bytes,
+                                                config_.executor, *this));
+  ExportPool(*metrics_, *pool_);
+  return absl::OkStatus();
+}
+
+absl::Status Server::LoadModels() {
+  for (const auto& [name, path] : config_.models) {
+    if (models_.Find(name).ok()) return Invalid("the name ", Quoted(name), " is given twice");
+    SW_ASSIGN_OR_RETURN(auto model, embedding::ReadModel(name, path, *pool_));
+    LOG(INFO) << "model " << Quoted(name) << ": " << model->specs.size() << " table(s), "
+              << BytesText(model->memory.size()) << ", on " << model->member->name();
+    models_.Publish(std::move(model));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Server::OpenTransports() {
+  services_ = std::make_unique<Services>(*pool_, models_, buffers_, *metrics_);
+  // The lane comes first, so that a client that finds gRPC up does not settle for it.
+  SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
+  metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });
+  metrics_->AddGauge("sidewarp_lane_bytes", "Memory shared with lane clients.", {},
+                     [this] { return lanes_->bytes(); });
+  SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(config_.grpc, *services_));
+  return absl::OkStatus();
+}
+
+std::string Server::Addresses() const {
+  return absl::StrCat("listen=", absl::StrJoin(grpc_->addresses(), ","),
+                      " metrics=", http_ ? http_->address() : "off");
+}
+
+void Server::OnLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) {
+  metrics_->RecordLaunch(device, batch);
+}
+
+void Server::OnFailure(std::string_view device, const absl::Status& why) {
+  LOG(ERROR) << "device " << device << " has failed and takes no more calls: " << why.message();
+  if (--working_devices_ == 0) on_last_device_failed_();
+}
+
+}  // namespace sidewarp::server

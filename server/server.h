@@ -1,0 +1,63 @@
+// Wires the parts of the server together, and takes them apart in order.
+#ifndef SIDEWARP_SERVER_SERVER_H_
+#define SIDEWARP_SERVER_SERVER_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/config.h"
+#include "server/embedding/model_store.h"
+#include "server/engine/device_pool.h"
+#include "server/metrics/http_server.h"
+#include "server/metrics/metrics.h"
+#include "server/transport/buffer_registry.h"
+#include "server/transport/grpc/grpc_server.h"
+#include "server/transport/lane/lane_server.h"
+#include "server/transport/services.h"
+
+namespace sidewarp::server {
+
+class Server final : private ExecutorObserver {
+ public:
+  // Returns once it is ready for calls. `on_last_device_failed` is called on an executor's thread.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config,
+                                                       std::function<void()> on_last_device_failed);
+  // Turns unready, answers the calls that it has taken on, and stops.
+  ~Server() override;
+
+  // Where it listens, with the ports that were taken.
+  std::string Addresses() const;
+  bool AnyDeviceWorks() const { return working_devices_ > 0; }
+
+ private:
+  Server(const Config& config, std::function<void()> on_last_device_failed);
+
+  absl::Status OpenPool();
+  absl::Status LoadModels();
+  absl::Status OpenTransports();
+
+  void OnLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) override;
+  void OnFailure(std::string_view device, const absl::Status& why) override;
+
+  const Config config_;
+  const std::function<void()> on_last_device_failed_;
+  std::atomic<bool> ready_ = false;
+  std::atomic<size_t> working_devices_ = 0;
+
+  // Each uses those above it.
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<DevicePool> pool_;
+  embedding::ModelStore models_;
+  BufferRegistry buffers_;
+  std::unique_ptr<Services> services_;
+  std::unique_ptr<LaneServer> lanes_;
+  std::unique_ptr<GrpcServer> grpc_;
+  std::unique_ptr<HttpServer> http_;
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_SERVER_H_

@@ -1,0 +1,4 @@
+sidewarp_library(sidewarp_grpc_transport
+  SOURCES buffer_streams.cc call_stream.cc grpc_server.cc open_streams.cc
+  PUBLIC sidewarp_transport
+  PRIVATE sidewarp_service gRPC::grpc++_reflection)

@@ -1,0 +1,161 @@
+// The Call RPC: many calls on one stream, answered in any order.
+
+#include <deque>
+#include <list>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "server/transport/grpc/reactors.h"
+#include "server/transport/pending_call.h"
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::server {
+namespace {
+
+// Past either, the stream is not read until answers have gone out. That bounds what a client that
+// never reads can hold.
+constexpr size_t kMaxUnanswered = 256;
+constexpr size_t kMaxUnansweredBytes = size_t{64} << 20;
+
+class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>,
+                         public OpenStreams::Stream {
+ public:
+  explicit CallStream(const RpcContext& context) : context_(context) {}
+
+  void Begin() {
+    const MutexLock lock(mutex_);
+    Advance();
+  }
+
+  void Drain() override { End(StoppingStatus()); }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return End(grpc::Status::OK);
+    Call* call = nullptr;
+    {
+      const MutexLock lock(mutex_);
+      if (ending_) return;
+      call = &calls_.emplace_front(*this);
+      call->position = calls_.begin();
+    }
+    // Outside the lock, as it may copy megabytes.
+    call->Admit(request_, {.buffers = context_.services.buffers});
+    {
+      const MutexLock lock(mutex_);
+      if (request_.has_cancel()) {
+        for (Call& other : calls_) {
+          if (other.id() == request_.cancel().id()) other.Cancel();
+        }
+      }
+      if (broken_) call->Cancel();
+      request_.Clear();
+      call->held_bytes = call->bytes();
+      held_bytes_ += call->held_bytes;
+      reading_ = false;
+      Advance();
+    }
+    call->Submit();
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) OnCancel();
+    const MutexLock lock(mutex_);
+    writing_ = false;
+    RetireOldestAnswer();
+    Advance();
+  }
+
+  void OnCancel() override {
+    const MutexLock lock(mutex_);
+    broken_ = true;
+    ending_ = grpc::Status::CANCELLED;
+    for (Call& call : calls_) call.Cancel();
+    Advance();
+  }
+
+  void OnDone() override {
+    {
+      const MutexLock wait_for_the_finishing_thread(mutex_);
+    }
+    context_.open_streams.Remove(this);
+  }
+
+ private:
+  struct Call final : PendingCall {
+    explicit Call(CallStream& stream) : PendingCall(stream.context_.services), stream(stream) {}
+
+    void OnFinished() override {
+      stream.context_.threads.Run([this] {
+        Reply(response);
+        stream.Answer(*this);
+      });
+    }
+
+    CallStream& stream;
+    std::list<Call>::iterator position;
+    size_t held_bytes = 0;
+    v1::CallResponse response;
+  };
+
+  void Answer(Call& call) {
+    const MutexLock lock(mutex_);
+    answered_.push_back(&call);
+    Advance();
+  }
+
+  void End(const grpc::Status& status) {
+    const MutexLock lock(mutex_);
+    if (!ending_) ending_ = status;
+    Advance();
+  }
+
+  void RetireOldestAnswer() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    held_bytes_ -= answered_.front()->held_bytes;
+    calls_.erase(answered_.front()->position);
+    answered_.pop_front();
+  }
+
+  // Starts whatever can start. gRPC runs no reaction inside these calls, so the lock is safe, and
+  // it keeps anything from starting after Finish.
+  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    while (broken_ && !writing_ && !answered_.empty()) RetireOldestAnswer();
+    if (!writing_ && !answered_.empty()) {
+      writing_ = true;
+      grpc::WriteOptions options;
+      if (answered_.size() > 1) options.set_buffer_hint();  // The last one flushes them all.
+      StartWrite(&answered_.front()->response, options);
+    }
+    if (!ending_ && !reading_ && calls_.size() < kMaxUnanswered &&
+        held_bytes_ < kMaxUnansweredBytes) {
+      reading_ = true;
+      StartRead(&request_);
+    }
+    if (ending_ && calls_.empty() && !std::exchange(finished_, true)) Finish(*ending_);
+  }
+
+  const RpcContext& context_;
+  v1::CallRequest request_;  // The one read in progress has it.
+
+  Mutex mutex_;
+  std::list<Call> calls_ ABSL_GUARDED_BY(mutex_);  // From being read until their answer is written.
+  std::deque<Call*> answered_ ABSL_GUARDED_BY(mutex_);
+  size_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool broken_ ABSL_GUARDED_BY(mutex_) = false;  // Nobody will read the answers.
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<grpc::Status> ending_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
+    const RpcContext& context) {
+  const auto stream = std::make_shared<CallStream>(context);
+  stream->Begin();
+  context.open_streams.Add(stream);
+  return stream.get();
+}
+
+}  // namespace sidewarp::server

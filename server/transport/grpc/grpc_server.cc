@@ -1,0 +1,200 @@
+#include "server/transport/grpc/grpc_server.h"
+
+#include <chrono>
+#include <optional>
+
+#include "absl/strings/str_join.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "server/base/host_port.h"
+#include "server/transport/admin.h"
+#include "server/transport/grpc/reactors.h"
+#include "server/transport/pending_call.h"
+#include "sidewarp/status_macros.h"
+#include "sidewarp/unix_socket.h"
+#include "sidewarp/v1/service.grpc.pb.h"
+
+namespace sidewarp::server {
+namespace {
+
+using grpc::CallbackServerContext;
+using grpc::ServerUnaryReactor;
+
+// gRPC holds a whole message before we can admit it. Larger tensors go through HoldBuffer.
+constexpr int kMaxRequestBytes = 64 << 20;
+
+template <class Response>
+class UnaryCall final : public ServerUnaryReactor, PendingCall {
+ public:
+  template <class Request>
+  UnaryCall(const RpcContext& context, const CallbackServerContext& rpc, const Request& request,
+            Response& response)
+      : PendingCall(context.services), context_(context), response_(response) {
+    Admit(request, {.buffers = context.services.buffers},
+          DeadlineAfter(Clock::now(), rpc.deadline() - std::chrono::system_clock::now()));
+    Submit();
+  }
+
+  void OnCancel() override { Cancel(); }
+  void OnDone() override { delete this; }
+
+ private:
+  void OnFinished() override {
+    context_.threads.Run([this] { Finish(ToGrpc(Reply(response_))); });
+  }
+
+  const RpcContext& context_;
+  Response& response_;
+};
+
+ServerUnaryReactor* FinishNow(CallbackServerContext* rpc, const absl::Status& status) {
+  ServerUnaryReactor* reactor = rpc->DefaultReactor();
+  reactor->Finish(ToGrpc(status));
+  return reactor;
+}
+
+// Loading and unloading block on the device, so they stay synchronous and get threads of their own.
+using Generated = v1::SidewarpService;
+using ServiceBase = Generated::WithCallbackMethod_Attention<
+    Generated::WithCallbackMethod_Lookup<Generated::WithCallbackMethod_Call<
+        Generated::WithCallbackMethod_HoldBuffer<Generated::WithCallbackMethod_WriteBuffer<
+            Generated::WithCallbackMethod_ReadBuffer<Generated::WithCallbackMethod_GetStatus<
+                Generated::WithCallbackMethod_Ping<Generated::Service>>>>>>>>;
+
+class Service final : public ServiceBase {
+ public:
+  explicit Service(const RpcContext& context) : context_(context) {}
+
+  ServerUnaryReactor* Attention(CallbackServerContext* rpc, const v1::AttentionRequest* request,
+                                v1::AttentionResponse* response) override {
+    return new UnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* Lookup(CallbackServerContext* rpc, const v1::LookupRequest* request,
+                             v1::LookupResponse* response) override {
+    return new UnaryCall(context_, *rpc, *request, *response);
+  }
+
+  grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* Call(
+      CallbackServerContext*) override {
+    return StartCallStream(context_);
+  }
+
+  grpc::ServerWriteReactor<v1::HoldBufferResponse>* HoldBuffer(
+      CallbackServerContext*, const v1::HoldBufferRequest* request) override {
+    return StartHoldBuffer(context_, *request);
+  }
+
+  grpc::ServerReadReactor<v1::WriteBufferRequest>* WriteBuffer(CallbackServerContext*,
+                                                               v1::WriteBufferResponse*) override {
+    return StartWriteBuffer(context_);
+  }
+
+  grpc::ServerWriteReactor<v1::ReadBufferResponse>* ReadBuffer(
+      CallbackServerContext*, const v1::ReadBufferRequest* request) override {
+    return StartReadBuffer(context_, *request);
+  }
+
+  grpc::Status PutTables(grpc::ServerContext* rpc, grpc::ServerReader<v1::PutTablesRequest>* reader,
+                         v1::PutTablesResponse* response) override {
+    return ToGrpc(server::PutTables(
+        context_.services, [&](v1::PutTablesRequest& message) { return reader->Read(&message); },
+        [&] { return rpc->IsCancelled(); }, *response));
+  }
+
+  grpc::Status UnloadModel(grpc::ServerContext*, const v1::UnloadModelRequest* request,
+                           v1::UnloadModelResponse*) override {
+    return ToGrpc(context_.services.models.Remove(request->model()));
+  }
+
+  ServerUnaryReactor* GetStatus(CallbackServerContext* rpc, const v1::GetStatusRequest*,
+                                v1::GetStatusResponse* response) override {
+    DescribeServer(context_.services, *response);
+    return FinishNow(rpc, absl::OkStatus());
+  }
+
+  ServerUnaryReactor* Ping(CallbackServerContext* rpc, const v1::PingRequest* request,
+                           v1::PingResponse* response) override {
+    return FinishNow(rpc, AnswerPing(request->reply_bytes(), *response));
+  }
+
+ private:
+  const RpcContext& context_;
+};
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // Or two servers, each with its own models, would silently share a port.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A client that vanishes without closing its connection must not hold its buffers for ever.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+}
+
+class RunningServer final : public GrpcServer {
+ public:
+  RunningServer(const GrpcOptions& options, const Services& services)
+      : addresses_(options.addresses),
+        context_{services, open_streams_, *threads_, options.allow_cuda_ipc} {}
+
+  ~RunningServer() override { Drain(Clock::now()); }
+
+  absl::Status Listen() {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Configure(builder);
+    builder.RegisterService(&service_);
+    std::vector<HostPort> bound(addresses_.size());
+    for (size_t i = 0; i < addresses_.size(); ++i) {
+      const std::optional<std::string> path = UnixPathOf(addresses_[i]);
+      // gRPC would take over the socket of a running server.
+      if (path && SomeoneListensAt(*path)) return CannotListenError(addresses_[i]);
+      if (!path) {
+        SW_ASSIGN_OR_RETURN(bound[i], HostPort::Parse(addresses_[i]));
+      }
+      builder.AddListeningPort(addresses_[i], grpc::InsecureServerCredentials(), &bound[i].port);
+    }
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return CannotListenError(absl::StrJoin(addresses_, " or "));
+    server_->GetHealthCheckService()->SetServingStatus(Generated::service_full_name(), true);
+    for (size_t i = 0; i < addresses_.size(); ++i) {
+      if (!bound[i].host.empty()) addresses_[i] = bound[i].ToString();
+    }
+    return absl::OkStatus();
+  }
+
+  const std::vector<std::string>& addresses() const override { return addresses_; }
+
+  void Drain(Time deadline) override {
+    if (server_ == nullptr) return;
+    server_->GetHealthCheckService()->Shutdown();
+    open_streams_.DrainAll();
+    server_->Shutdown(std::chrono::system_clock::now() + (deadline - Clock::now()));
+    server_.reset();
+  }
+
+ private:
+  std::vector<std::string> addresses_;
+  const std::shared_ptr<grpc_event_engine::experimental::EventEngine> threads_ =
+      grpc_event_engine::experimental::GetDefaultEventEngine();
+  OpenStreams open_streams_;
+  const RpcContext context_;
+  Service service_{context_};
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcOptions& options,
+                                                              const Services& services) {
+  auto server = std::make_unique<RunningServer>(options, services);
+  SW_RETURN_IF_ERROR(server->Listen());
+  return server;
+}
+
+}  // namespace sidewarp::server

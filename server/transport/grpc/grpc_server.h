@@ -1,0 +1,37 @@
+// Serves sidewarp.v1 over gRPC, with the standard health and reflection services.
+#ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_GRPC_SERVER_H_
+#define SIDEWARP_SERVER_TRANSPORT_GRPC_GRPC_SERVER_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/base/clock.h"
+#include "server/transport/services.h"
+
+namespace sidewarp::server {
+
+struct GrpcOptions {
+  // Each is host:port, where port 0 takes a free one, or unix:PATH.
+  std::vector<std::string> addresses = {"127.0.0.1:7410"};
+  bool allow_cuda_ipc = false;
+};
+
+class GrpcServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const GrpcOptions& options,
+                                                           const Services& services);
+  // Cancels what has not been drained.
+  virtual ~GrpcServer() = default;
+
+  // With the ports that were taken.
+  virtual const std::vector<std::string>& addresses() const = 0;
+
+  // Refuses new calls and returns when the others are answered. At `deadline` it cancels them.
+  virtual void Drain(Time deadline) = 0;
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_GRPC_GRPC_SERVER_H_

@@ -1,0 +1,44 @@
+// The streaming RPCs, and what all of gRPC's handlers share. It includes gRPC, so it stays inside
+// this folder.
+#ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
+#define SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "grpc/event_engine/event_engine.h"
+#include "grpcpp/support/server_callback.h"
+#include "grpcpp/support/status.h"
+#include "server/transport/grpc/open_streams.h"
+#include "server/transport/services.h"
+#include "sidewarp/v1/buffer.pb.h"
+#include "sidewarp/v1/call.pb.h"
+
+namespace sidewarp::server {
+
+struct RpcContext {
+  const Services& services;
+  OpenStreams& open_streams;
+  // gRPC's own threads. Writing a reply takes tens of microseconds that an executor cannot spare.
+  grpc_event_engine::experimental::EventEngine& threads;
+  bool allow_cuda_ipc = false;
+};
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+inline grpc::Status StoppingStatus() { return {grpc::UNAVAILABLE, "the server is stopping"}; }
+
+// Each reactor frees itself when its RPC is done.
+grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
+    const RpcContext& context);
+grpc::ServerWriteReactor<v1::HoldBufferResponse>* StartHoldBuffer(
+    const RpcContext& context, const v1::HoldBufferRequest& request);
+grpc::ServerReadReactor<v1::WriteBufferRequest>* StartWriteBuffer(const RpcContext& context);
+grpc::ServerWriteReactor<v1::ReadBufferResponse>* StartReadBuffer(
+    const RpcContext& context, const v1::ReadBufferRequest& request);
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_

@@ -1,0 +1,41 @@
+// Turns protobuf messages into the ops' requests, and their results into messages.
+#ifndef SIDEWARP_SERVER_TRANSPORT_MESSAGES_H_
+#define SIDEWARP_SERVER_TRANSPORT_MESSAGES_H_
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/attention/attention_job.h"
+#include "server/embedding/lookup_job.h"
+#include "server/transport/buffer_registry.h"
+#include "sidewarp/v1/attention.pb.h"
+#include "sidewarp/v1/embedding.pb.h"
+
+namespace sidewarp::server {
+
+// What depends on the way that a request came in.
+struct Origin {
+  // Protobuf stops at 2 GiB.
+  static constexpr size_t kMaxGrpcReplyBytes = (size_t{2} << 30) - (size_t{1} << 20);
+
+  const BufferRegistry& buffers;
+  std::shared_ptr<Buffer> lane;  // What buffer 0 stands for, on a lane.
+  size_t max_reply_bytes = kMaxGrpcReplyBytes;
+};
+
+absl::StatusOr<DType> DecodeType(std::string_view field, v1::DataType dtype);
+
+// Checks each tensor in itself; how they fit together is the op's to check.
+absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
+                    attention::Request& request);
+absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
+                    embedding::LookupRequest& request);
+
+void Encode(attention::Result result, v1::AttentionResponse& message);
+void Encode(embedding::LookupResult result, v1::LookupResponse& message);
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_MESSAGES_H_

@@ -1,0 +1,146 @@
+#include "server/transport/pending_call.h"
+
+#include <string>
+#include <utility>
+
+#include "server/base/errors.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::server {
+
+using attention::AttentionJob;
+using embedding::LookupJob;
+
+void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline) {
+  arrived_ = Clock::now();
+  attention::Request decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<AttentionJob>(
+      attention::kOp,
+      status.ok() ? AttentionJob::Admit(std::move(decoded), services_.pool) : status,
+      request.return_timing(), deadline);
+}
+
+void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline) {
+  arrived_ = Clock::now();
+  embedding::LookupRequest decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<LookupJob>(
+      embedding::kLookupOp,
+      status.ok() ? LookupJob::Admit(decoded, services_.models, services_.pool) : status,
+      request.return_timing(), deadline);
+}
+
+void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
+  id_ = request.id();
+  kind_ = request.kind_case();
+  cancelled_ = false;
+  ping_reply_bytes_ = request.ping().reply_bytes();
+  const std::chrono::duration<double, std::nano> timeout(request.timeout_nanos());
+  const Time deadline =
+      request.timeout_nanos() == 0 ? kNever : DeadlineAfter(Clock::now(), timeout);
+  if (request.has_attention()) Admit(request.attention(), origin, deadline);
+  if (request.has_lookup()) Admit(request.lookup(), origin, deadline);
+}
+
+template <class OpJob>
+void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job,
+                         bool wants_timing, Time deadline) {
+  op_ = op;
+  wants_timing_ = wants_timing;
+  refusal_ = job.status();
+  if (!job.ok()) return;
+  job_ = *std::move(job);
+  job_->deadline = deadline;
+  job_->cancelled = &cancelled_;
+  job_->completion = [this](std::unique_ptr<Job> finished) {
+    job_ = std::move(finished);
+    OnFinished();
+  };
+}
+
+size_t PendingCall::bytes() const {
+  if (job_ == nullptr) return ping_reply_bytes_;
+  return job_->workspace.input_bytes() + job_->workspace.output_bytes();
+}
+
+void PendingCall::Submit() {
+  if (job_ == nullptr) return OnFinished();
+  Executor* executor = job_->executor;
+  executor->Submit(std::move(job_));
+}
+
+absl::Status PendingCall::Reply(v1::AttentionResponse& response) {
+  const absl::Status status = job_ == nullptr ? refusal_ : job_->status;
+  if (status.ok()) Encode(static_cast<AttentionJob&>(*job_).TakeResult(), response);
+  return Conclude(status, response);
+}
+
+absl::Status PendingCall::Reply(v1::LookupResponse& response) {
+  const auto answer = [&]() -> absl::Status {
+    SW_RETURN_IF_ERROR(job_ == nullptr ? refusal_ : job_->status);
+    SW_ASSIGN_OR_RETURN(embedding::LookupResult result,
+                        static_cast<LookupJob&>(*job_).TakeResult());
+    Encode(std::move(result), response);
+    return absl::OkStatus();
+  };
+  return Conclude(answer(), response);
+}
+
+template <class Response>
+absl::Status PendingCall::Conclude(const absl::Status& status, Response& response) {
+  const std::unique_ptr<Job> job = std::move(job_);
+  const Duration total = Clock::now() - arrived_;
+  const std::string_view device =
+      job == nullptr ? Metrics::kNoDevice : std::string_view(job->executor->name());
+  services_.metrics.RecordCall(op_, device, status.code(), total);
+  if (status.ok() && wants_timing_) {
+    v1::Timing& timing = *response.mutable_timing();
+    timing.set_queue_nanos(job->timing.queue.count());
+    timing.set_copy_nanos(job->timing.copy.count());
+    timing.set_kernel_nanos(job->timing.kernel.count());
+    timing.set_total_nanos(total.count());
+    timing.set_requests_in_launch(job->timing.requests_in_launch);
+    timing.set_device(device);
+  }
+  return status;
+}
+
+void PendingCall::Reply(v1::CallResponse& response) {
+  response.set_id(id_);
+  absl::Status status;
+  switch (kind_) {
+    case v1::CallRequest::kAttention:
+      status = Reply(*response.mutable_attention());
+      break;
+    case v1::CallRequest::kLookup:
+      status = Reply(*response.mutable_lookup());
+      break;
+    case v1::CallRequest::kPing:
+      status = AnswerPing(ping_reply_bytes_, *response.mutable_ping());
+      break;
+    case v1::CallRequest::kCancel:
+      response.mutable_cancel();
+      break;
+    case v1::CallRequest::KIND_NOT_SET:
+      status = Invalid("the request is not a CallRequest of a kind that this server knows");
+      break;
+  }
+  if (!status.ok()) EncodeError(status, *response.mutable_error());
+}
+
+absl::Status AnswerPing(uint32_t reply_bytes, v1::PingResponse& response) {
+  constexpr uint32_t kMaxBytes = uint32_t{1} << 20;
+  if (reply_bytes > kMaxBytes) {
+    return Invalid("reply_bytes is ", reply_bytes, "; the most is ", kMaxBytes);
+  }
+  response.set_payload(absl::Cord(std::string(reply_bytes, '\0')));
+  return absl::OkStatus();
+}
+
+void EncodeError(const absl::Status& status, v1::Error& error) {
+  error.set_code(static_cast<int32_t>(status.code()));
+  error.set_message(status.message());
+}
+
+}  // namespace sidewarp::server

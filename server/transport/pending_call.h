@@ -1,0 +1,80 @@
+// One call between its request and its reply, the same on every transport.
+#ifndef SIDEWARP_SERVER_TRANSPORT_PENDING_CALL_H_
+#define SIDEWARP_SERVER_TRANSPORT_PENDING_CALL_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "server/base/clock.h"
+#include "server/engine/job.h"
+#include "server/transport/messages.h"
+#include "server/transport/services.h"
+#include "sidewarp/v1/call.pb.h"
+
+namespace sidewarp::server {
+
+// A transport derives from this, and takes each call through Admit, Submit, OnFinished and Reply.
+// It may then use the object again. Only Cancel may be called at the same time as the others.
+class PendingCall {
+ public:
+  explicit PendingCall(const Services& services) : services_(services) {}
+  virtual ~PendingCall() = default;
+
+  // Checks the request and reserves its memory. The message is not needed afterwards. If the call
+  // is refused, Reply says so.
+  void Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline);
+  void Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline);
+  // Acting on a CancelRequest is left to the transport, which knows the other calls.
+  void Admit(const v1::CallRequest& request, const Origin& origin);
+
+  // Leads to exactly one OnFinished, maybe before it returns. The object must last until then.
+  void Submit();
+
+  // The call is dropped unless it has been launched. It finishes either way.
+  void Cancel() { cancelled_ = true; }
+
+  // Of the kind that was admitted. Records the call in the metrics and gives up its memory.
+  absl::Status Reply(v1::AttentionResponse& response);
+  absl::Status Reply(v1::LookupResponse& response);
+  void Reply(v1::CallResponse& response);
+
+  // The CallRequest's.
+  uint64_t id() const { return id_; }
+  // Of the tensors that it holds. Between Admit and Submit only.
+  size_t bytes() const;
+
+ protected:
+  // Often on an executor's thread, so it must not block, and should leave Reply to another.
+  virtual void OnFinished() = 0;
+
+ private:
+  template <class OpJob>
+  void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
+              Time deadline);
+  template <class Response>
+  absl::Status Conclude(const absl::Status& status, Response& response);
+
+  const Services& services_;
+  std::atomic<bool> cancelled_ = false;
+  std::unique_ptr<Job> job_;  // Null while the engine has it, and if there is none.
+  absl::Status refusal_;
+  std::string_view op_;
+  Time arrived_;
+  bool wants_timing_ = false;
+
+  uint64_t id_ = 0;
+  v1::CallRequest::KindCase kind_ = v1::CallRequest::KIND_NOT_SET;
+  uint32_t ping_reply_bytes_ = 0;
+};
+
+absl::Status AnswerPing(uint32_t reply_bytes, v1::PingResponse& response);
+
+void EncodeError(const absl::Status& status, v1::Error& error);
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_PENDING_CALL_H_

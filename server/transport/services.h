@@ -1,0 +1,22 @@
+// What every transport serves.
+#ifndef SIDEWARP_SERVER_TRANSPORT_SERVICES_H_
+#define SIDEWARP_SERVER_TRANSPORT_SERVICES_H_
+
+#include "server/embedding/model_store.h"
+#include "server/engine/device_pool.h"
+#include "server/metrics/metrics.h"
+#include "server/transport/buffer_registry.h"
+
+namespace sidewarp::server {
+
+// All are thread-safe, and outlive the transports.
+struct Services {
+  const DevicePool& pool;
+  embedding::ModelStore& models;
+  BufferRegistry& buffers;
+  Metrics& metrics;
+};
+
+}  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_SERVICES_H_
