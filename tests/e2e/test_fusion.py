@@ -33,7 +33,7 @@ def lookup_calls(sw):
 @pytest.fixture
 def patient_server(start_server, device):
     """One interpreter cannot keep a device busy, so this waits a moment for company."""
-    return start_server("--batch-delay", "2ms", devices=device)
+    return start_server("--batch-delay-us", 2000, devices=device)
 
 
 @pytest.mark.parametrize(

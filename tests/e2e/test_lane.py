@@ -1,5 +1,6 @@
 """What is the lane's own: negotiation, tensors in place, and memory that grows and comes back."""
 
+import gc
 import multiprocessing
 import signal
 import subprocess
@@ -121,6 +122,7 @@ def test_a_timed_out_calls_memory_is_kept_until_its_completion(start_server):
             with fails_with("DEADLINE_EXCEEDED"):
                 sw.attention(*qkv, out=out, timeout=0.01)
             del out
+            gc.collect()  # The error's traceback refers to it too.
             other = sw.empty(size, qkv[0].dtype)
             assert other.ctypes.data >= address + other.nbytes + sum(x.nbytes for x in qkv)
         wait_until(lambda: sw.empty(size, qkv[0].dtype).ctypes.data == address)

@@ -76,7 +76,7 @@ def test_tensors_pass_2_gib_in_both_directions(start_server):
     v &= 0x3FFFFFFF
     v = v.view(np.float32).reshape(batch, 1, 1, 256)
     zeros = np.zeros((batch, 1, 1, 1), np.float32)
-    with start_server("--call-memory", "5GiB").connect() as sw:
+    with start_server("--host-memory", "5GiB").connect() as sw:
         out = sw.attention(zeros, zeros, v)
     assert v.nbytes > 2**31
     assert np.array_equal(out, v)
@@ -103,7 +103,7 @@ def test_calls_to_a_stalled_server_time_out(start_server, transport):
 
 
 def test_a_cancelled_future_is_never_launched(start_server, transport):
-    server = start_server("--batch-delay", "1s")
+    server = start_server("--batch-delay-us", 1_000_000)
     with server.connect(transport) as sw:
         cancelled = sw.submit_attention(*random_qkv(0))
         assert cancelled.cancel()

@@ -9,14 +9,25 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn)
 
 
-def _head(q, k, v, rounded, *, position, sides, scale, softcap, mask, slope, sink):
-    """One head of one sequence. `rounded` is applied to each intermediate result."""
+def _product(matrix, vector, working_type):
+    """Plain float32 code adds term after term in float32. Narrower types have wider sums."""
+    if working_type != np.float32 or not matrix.size:
+        return matrix @ vector
+    return np.cumsum(matrix * vector, axis=1, dtype=np.float32)[:, -1]
+
+
+def _head(q, k, v, working_type, *, position, sides, scale, softcap, mask, slope, sink):
+    """One head of one sequence. Each intermediate result is rounded to `working_type`."""
+
+    def rounded(x):
+        return np.asarray(x).astype(working_type).astype(np.float64)
+
     out = np.zeros((len(q), v.shape[1]))
     lse = np.full(len(q), -np.inf)
     for i, query in enumerate(q):
         ahead = np.arange(len(k)) - (position + i)
         seen = (-ahead <= sides[0]) & (ahead <= sides[1]) & (mask[i] != -np.inf)
-        scores = rounded(rounded(k[seen] @ query) * scale)
+        scores = rounded(rounded(_product(k[seen], query, working_type)) * scale)
         if softcap:
             scores = rounded(softcap * np.tanh(scores / softcap))
         scores = rounded(scores + mask[i, seen] - slope * np.abs(ahead[seen]))
@@ -25,7 +36,7 @@ def _head(q, k, v, rounded, *, position, sides, scale, softcap, mask, slope, sin
             terms = rounded(np.exp(rounded(logits - top)))
             total = rounded(terms.sum())
             lse[i] = top + np.log(total)
-            out[i] = rounded(rounded(terms[:-1] / total) @ v[seen])
+            out[i] = rounded(_product(v[seen].T, rounded(terms[:-1] / total), working_type))
     return out, lse
 
 
@@ -82,7 +93,7 @@ def _batched_attention(
             q[b, h],
             k[b, shared],
             v[b, shared],
-            lambda x: np.asarray(x).astype(working_type).astype(np.float64),
+            working_type,
             position=keys - queries if q_offset is None else q_offset,
             sides=(left, min(right, 0) if causal else right),
             scale=1 / np.sqrt(dim) if scale is None else scale,
@@ -101,9 +112,6 @@ def assert_attention(out, lse, q, k, v, **options):
     plain, _ = attention(q, k, v, **options, working_type=out.dtype)
     last_place = float(ml_dtypes.finfo(out.dtype).eps) * np.abs(exact).max(initial=0)
     allowed = 2 * np.abs(plain - exact).max(initial=0) + last_place
-    if out.dtype == np.float32:
-        # `plain` takes its sums in float64, which no float32 code can.
-        allowed += 4 * last_place
     np.testing.assert_allclose(out.astype(np.float64), exact, rtol=0, atol=allowed, strict=True)
     if lse is not None:
         assert (lse.dtype, lse.shape) == (np.float32, exact_lse.shape)
