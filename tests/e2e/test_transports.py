@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -131,6 +132,15 @@ def test_a_dead_server_is_noticed_and_a_new_one_found(start_server, transport):
         assert sw.transport == transport
         assert_same_bits(sw.attention(*qkv), expected)
         assert_same_bits(sw.submit_attention(*qkv).result(), expected)
+
+
+def test_a_dropped_client_leaves_no_thread(cpu_server, transport):
+    others = set(threading.enumerate())
+    sw = cpu_server.connect(transport)
+    sw.submit_attention(*random_qkv(0)).result()
+    assert set(threading.enumerate()) - others
+    del sw
+    wait_until(lambda: not set(threading.enumerate()) - others)
 
 
 def test_closing_ends_every_call(start_server, transport):

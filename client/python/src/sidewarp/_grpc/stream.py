@@ -4,7 +4,6 @@ import functools
 import itertools
 import queue
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from sidewarp import _errors, _wire
@@ -36,6 +35,10 @@ class CallStream:
         self._outbox.put(request)
         return lambda: self._cancel(call_id)
 
+    def end(self) -> None:
+        """Sends no more. Takes no lock, so a finalizer may call it."""
+        self._outbox.put(b"")
+
     def _cancel(self, call_id: int) -> None:
         cancel = Cancellation(call_id)
         self._outbox.put(_wire.call_request(next(self._ids), None, cancel.FIELD, cancel.options))
@@ -47,8 +50,7 @@ class CallStream:
     def _answer(self, response: Any) -> None:
         if waiting := self._unanswered.pop(response.id, None):
             call, on_reply = waiting
-            reply: Callable[[], Any] = functools.partial(call.unwrap, response)
-            on_reply(reply)
+            on_reply(functools.partial(call.unwrap, response))
 
     def _read(self) -> None:
         failure = _errors.unavailable("the server has ended the stream")
@@ -60,7 +62,7 @@ class CallStream:
             failure = error
         with self._lock:
             self.failure = failure
-        self._outbox.put(b"")
+        self.end()
         while self._unanswered:
             _, (_, on_reply) = self._unanswered.popitem()
             on_reply(self._raise_failure)

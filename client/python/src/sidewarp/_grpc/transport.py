@@ -3,6 +3,7 @@
 import concurrent.futures
 import itertools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -65,6 +66,7 @@ class GrpcTransport:
         with self._lock:
             if self._stream is None or self._stream.failure is not None:
                 self._stream = CallStream(self.connection)
+                weakref.finalize(self, self._stream.end)
             return self._stream
 
     def _open_mover(self) -> Mover:
