@@ -12,6 +12,7 @@ target_link_libraries(sidewarp_common PUBLIC
 # Tensor files.
 add_library(sidewarp_formats STATIC
   sidewarp/input_file.cc
+  sidewarp/npy.cc
   sidewarp/safetensors.cc)
 target_link_libraries(sidewarp_formats
   PUBLIC sidewarp_common
