@@ -1,0 +1,5 @@
+add_subdirectory(cpp)
+add_subdirectory(cli)
+add_subdirectory(examples)
+
+include(${PROJECT_SOURCE_DIR}/cmake/InstallClient.cmake)

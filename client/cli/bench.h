@@ -1,0 +1,87 @@
+// `sidewarp bench`: closed-loop load on a server, with results checked.
+#ifndef CLIENT_CLI_BENCH_H_
+#define CLIENT_CLI_BENCH_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cli/commands.h"
+#include "sidewarp/client.h"
+
+namespace sidewarp::cli {
+
+struct BenchFlags {
+  int clients = 1;
+  int depth = 1;
+  double seconds = 3;
+  double warmup_seconds = 0.5;
+  bool heap_tensors = false;
+  bool timing = false;
+  bool json = false;
+};
+
+struct LookupShape {
+  int tables = 26;
+  int64_t rows = 100'000;
+  int64_t dim = 128;
+  int64_t batch = 1;
+  int64_t bag_size = 20;
+  DType dtype = DType::kFloat16;
+  std::optional<DType> out_dtype;
+  bool keep = false;
+};
+
+struct AttentionShape {
+  int64_t batch = 1;
+  int64_t heads = 8;
+  std::optional<int64_t> kv_heads;
+  int64_t queries = 128;
+  std::optional<int64_t> keys;
+  int64_t dim = 128;
+  DType dtype = DType::kBFloat16;
+  Layout layout = Layout::kBshd;
+  bool causal = false;
+};
+
+absl::Status BenchLookup(const ServerFlags& server, const BenchFlags& flags,
+                         const LookupShape& shape);
+absl::Status BenchAttention(const ServerFlags& server, const BenchFlags& flags,
+                            const AttentionShape& shape);
+absl::Status BenchPing(const ServerFlags& server, const BenchFlags& flags,
+                       const PingRequest& request);
+
+// One of the calls that a client has in flight, with tensors of its own. It is made again and
+// again.
+class Probe {
+ public:
+  virtual ~Probe() = default;
+
+  // Of the tensors and payloads, both ways added.
+  virtual size_t bytes() const = 0;
+
+  // These two are not timed.
+  virtual void Refresh() {}
+  virtual absl::Status Check() = 0;
+
+  // Either Run, or Start and later Wait. They return the server's timing, if that was asked for.
+  using Outcome = absl::StatusOr<std::optional<Timing>>;
+  virtual Outcome Run(const CallOptions& options) = 0;
+  virtual void Start(const CallOptions& options) = 0;
+  virtual Outcome Wait() = 0;
+};
+
+using ProbeMaker =
+    std::function<absl::StatusOr<std::unique_ptr<Probe>>(const Client& client, uint64_t seed)>;
+
+// Runs the load and prints its figures under the heading `workload`.
+absl::Status Measure(const ServerFlags& server, const BenchFlags& flags,
+                     const std::string& workload, const ProbeMaker& make_probe);
+
+}  // namespace sidewarp::cli
+
+#endif  // CLIENT_CLI_BENCH_H_

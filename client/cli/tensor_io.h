@@ -1,0 +1,25 @@
+// Tensors on the command line. An argument names a .npy file, or lists numbers as in "3,1,4". An
+// empty one gives a tensor without a value.
+#ifndef CLIENT_CLI_TENSOR_IO_H_
+#define CLIENT_CLI_TENSOR_IO_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sidewarp/tensor.h"
+
+namespace sidewarp::cli {
+
+absl::StatusOr<Tensor> ReadIntegers(const std::string& argument);
+// Converted to `dtype`, if there is one.
+absl::StatusOr<Tensor> ReadFloats(const std::string& argument, std::optional<DType> dtype);
+// Of bools or floats.
+absl::StatusOr<Tensor> ReadMask(const std::string& path);
+
+// To a .npy file, or as text to standard output if `path` is empty.
+absl::Status WriteOrPrint(const Tensor& tensor, const std::string& path);
+
+}  // namespace sidewarp::cli
+
+#endif  // CLIENT_CLI_TENSOR_IO_H_

@@ -1,0 +1,20 @@
+# Calls, tensors and the lane. It is free of gRPC, whose prebuilt threads ThreadSanitizer cannot
+# follow.
+sidewarp_library(sidewarp_client_core
+  SOURCES call.cc client.cc ops.cc router.cc tensor.cc
+    lane/lane.cc lane/parcel.cc lane/region.cc lane/space.cc lane/waiting_room.cc
+  PUBLIC sidewarp_common
+  PRIVATE sidewarp_messages)
+target_include_directories(sidewarp_client_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+target_compile_features(sidewarp_client_core PUBLIC cxx_std_20)
+
+sidewarp_library(sidewarp_client
+  SOURCES remote/call_stream.cc remote/client_rpcs.cc remote/connection.cc remote/cuda_driver.cc
+    remote/grpc_route.cc remote/held_buffer.cc remote/shared_gpu_memory.cc
+  PUBLIC sidewarp_client_core
+  PRIVATE sidewarp_formats sidewarp_messages gRPC::grpc++ ${CMAKE_DL_LIBS})
+add_library(sidewarp::client ALIAS sidewarp_client)
+
+# Most of the time goes into parsing protobuf's and abseil's headers, so each library does it once.
+set_target_properties(sidewarp_client_core sidewarp_client PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(remote/connection.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

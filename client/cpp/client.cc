@@ -1,0 +1,148 @@
+// The methods of Client that need no gRPC. remote/client_rpcs.cc has the others.
+#include "sidewarp/client.h"
+
+#include "client/cpp/ops.h"
+#include "client/cpp/router.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp {
+namespace {
+
+using internal::AttentionCall;
+using internal::kNever;
+using internal::LookupCall;
+using internal::PingCall;
+using internal::Router;
+
+template <class Request>
+struct KeptRequest {
+  Request kept;
+};
+
+// A call that keeps its request, in a base so that it is there before the call is made.
+template <class Op>
+class AsyncCall final : KeptRequest<typename Op::Request>, public Op {
+ public:
+  template <class... Extras>
+  explicit AsyncCall(typename Op::Request request, Extras&... extras)
+      : KeptRequest<typename Op::Request>{std::move(request)}, Op(this->kept, extras...) {}
+};
+
+template <class Result>
+absl::StatusOr<Result> Run(internal::CallFor<Result>&& call, const std::shared_ptr<Router>& router,
+                           const CallOptions& options) {
+  call.Start(router, options);
+  call.WaitUntil(kNever);
+  return call.TakeResult();
+}
+
+template <class Op>
+Future<typename Op::Result> Start(std::unique_ptr<Op> call, const std::shared_ptr<Router>& router,
+                                  const CallOptions& options) {
+  call->Start(router, options);
+  return Future<typename Op::Result>(std::move(call));
+}
+
+template <class Op>
+void Start(std::unique_ptr<Op> call, const std::shared_ptr<Router>& router,
+           const CallOptions& options, Callback<typename Op::Result> done) {
+  Op& started = *call;
+  started.Start(router, options, [call = std::move(call), done = std::move(done)]() mutable {
+    absl::StatusOr<typename Op::Result> result = call->TakeResult();
+    call.reset();  // Whoever hears of the end finds nothing of the call left.
+    std::move(done)(std::move(result));
+  });
+}
+
+}  // namespace
+
+template <class Result>
+Future<Result>::Future(std::unique_ptr<internal::CallFor<Result>> call) : call_(std::move(call)) {}
+
+template <class Result>
+Future<Result>::Future(Future&& other) noexcept = default;
+
+template <class Result>
+Future<Result>& Future<Result>::operator=(Future&& other) noexcept {
+  Future replaced(std::move(other));
+  call_.swap(replaced.call_);
+  return *this;
+}
+
+template <class Result>
+Future<Result>::~Future() {
+  Cancel();
+  WaitFor(std::chrono::nanoseconds::max());
+}
+
+template <class Result>
+absl::StatusOr<Result> Future<Result>::Get() {
+  if (call_ == nullptr) return absl::FailedPreconditionError("this Future has been moved from");
+  call_->WaitUntil(kNever);
+  return call_->TakeResult();
+}
+
+template <class Result>
+bool Future<Result>::WaitFor(std::chrono::nanoseconds patience) {
+  return call_ == nullptr || call_->WaitUntil(internal::DeadlineAfter(patience));
+}
+
+template <class Result>
+void Future<Result>::Cancel() {
+  if (call_ != nullptr) call_->Cancel();
+}
+
+template class Future<AttentionResult>;
+template class Future<LookupResult>;
+template class Future<PingResult>;
+
+absl::StatusOr<AttentionResult> Client::Attention(const AttentionRequest& request,
+                                                  const CallOptions& options) const {
+  return Run(AttentionCall(request), router_, options);
+}
+
+absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
+                                            const CallOptions& options) const {
+  return Run(LookupCall(request, router_->widths()), router_, options);
+}
+
+absl::StatusOr<PingResult> Client::Ping(const PingRequest& request,
+                                        const CallOptions& options) const {
+  return Run(PingCall(request), router_, options);
+}
+
+Future<AttentionResult> Client::StartAttention(AttentionRequest request,
+                                               const CallOptions& options) const {
+  return Start(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_, options);
+}
+
+Future<LookupResult> Client::StartLookup(LookupRequest request, const CallOptions& options) const {
+  return Start(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()),
+               router_, options);
+}
+
+Future<PingResult> Client::StartPing(PingRequest request, const CallOptions& options) const {
+  return Start(std::make_unique<AsyncCall<PingCall>>(request), router_, options);
+}
+
+void Client::StartAttention(AttentionRequest request, const CallOptions& options,
+                            Callback<AttentionResult> done) const {
+  Start(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_, options,
+        std::move(done));
+}
+
+void Client::StartLookup(LookupRequest request, const CallOptions& options,
+                         Callback<LookupResult> done) const {
+  Start(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()), router_,
+        options, std::move(done));
+}
+
+absl::StatusOr<Tensor> Client::Allocate(DType dtype, Shape shape) const {
+  SW_ASSIGN_OR_RETURN(const std::shared_ptr<internal::Lane> lane, router_->LaneToUse(kNever));
+  if (lane == nullptr) return Tensor::Allocate(dtype, std::move(shape));
+  return lane->Allocate(dtype, std::move(shape));
+}
+
+bool Client::has_lane() const { return router_->OpenLane() != nullptr; }
+
+}  // namespace sidewarp

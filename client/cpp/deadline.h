@@ -1,0 +1,40 @@
+#ifndef CLIENT_CPP_DEADLINE_H_
+#define CLIENT_CPP_DEADLINE_H_
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <optional>
+
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::internal {
+
+using Clock = std::chrono::steady_clock;
+using Deadline = Clock::time_point;
+
+inline constexpr Deadline kNever = Deadline::max();
+
+inline Deadline DeadlineAfter(std::optional<std::chrono::nanoseconds> timeout) {
+  constexpr auto kForever = std::chrono::years(100);  // Much more would overflow the clock.
+  if (!timeout || *timeout > kForever) return kNever;
+  return Clock::now() + std::max(*timeout, std::chrono::nanoseconds(0));
+}
+
+inline bool HasPassed(Deadline deadline) { return deadline != kNever && Clock::now() >= deadline; }
+
+inline std::chrono::nanoseconds TimeLeft(Deadline deadline) {
+  if (deadline == kNever) return std::chrono::nanoseconds::max();
+  return std::max(deadline - Clock::now(), std::chrono::nanoseconds(0));
+}
+
+// MutexLock::WaitUntil, which kNever would overflow where libstdc++ waits on the system clock.
+inline bool SleepUntil(MutexLock& lock, std::condition_variable& changed, Deadline deadline) {
+  if (deadline != kNever) return lock.WaitUntil(changed, deadline);
+  lock.Wait(changed);
+  return true;
+}
+
+}  // namespace sidewarp::internal
+
+#endif  // CLIENT_CPP_DEADLINE_H_

@@ -1,0 +1,93 @@
+#include "client/cpp/lane/parcel.h"
+
+#include <algorithm>
+
+#include "google/protobuf/arena.h"
+#include "sidewarp/status_macros.h"
+#include "sidewarp/v1/call.pb.h"
+
+namespace sidewarp::internal {
+namespace {
+
+// A message that stays off the heap unless it is unusually large.
+template <class Message>
+class StackMessage {
+ public:
+  Message& get() { return *message_; }
+
+ private:
+  alignas(std::max_align_t) char block_[8192];
+  google::protobuf::Arena arena_{block_, sizeof block_};
+  Message* message_ = google::protobuf::Arena::Create<Message>(&arena_);
+};
+
+}  // namespace
+
+absl::Status Parcel::Pack(Call& call, uint64_t id, Space& space, std::string& message) {
+  std::optional<size_t> staged_size;
+  for (Operand& operand : call.operands()) {
+    const std::shared_ptr<Memory>& memory = Memory::Of(*operand.tensor);
+    if (!operand.tensor->on_gpu()) {
+      operand.placement =
+          memory ? memory->InLane(space.lane(), operand.tensor->bytes()) : std::nullopt;
+    }
+    if (operand.placement) {
+      used_in_place_.push_back(memory);
+    } else {
+      staged_size = staged_size.value_or(0) + RoundUp(operand.size, kTensorAlignment);
+    }
+  }
+
+  std::byte* next = nullptr;
+  if (staged_size) {
+    SW_ASSIGN_OR_RETURN(Block block, space.Allocate(*staged_size, call.deadline()));
+    next = staging_.emplace(std::move(block)).data();
+  }
+  const auto stage = [&](Operand& operand) {
+    operand.placement = staging_->region().PlacementOf(next, operand.size);
+    return std::exchange(next, next + RoundUp(operand.size, kTensorAlignment));
+  };
+  for (Operand& input : call.inputs()) {
+    if (!input.placement) std::ranges::copy(input.tensor->bytes(), stage(input));
+  }
+  for (Operand& output : call.outputs()) {
+    staged_outputs_.push_back(output.placement ? nullptr : stage(output));
+  }
+
+  StackMessage<v1::CallRequest> request;
+  call.Encode(id, request.get());
+  if (!request.get().SerializeToString(&message)) {
+    return absl::InvalidArgumentError("the request is too large to serialise");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Parcel::Unpack(Call& call, std::span<const std::byte> answer) const {
+  StackMessage<v1::CallResponse> response;
+  if (!response.get().ParseFromArray(answer.data(), static_cast<int>(answer.size()))) {
+    return absl::InternalError("the server's answer does not parse");
+  }
+  SW_RETURN_IF_ERROR(call.Decode(response.get()));
+  for (size_t i = 0; i < staged_outputs_.size(); ++i) {
+    const std::span<std::byte> destination = call.outputs()[i].destination;
+    if (staged_outputs_[i] != nullptr) {
+      std::copy_n(staged_outputs_[i], destination.size(), destination.data());
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Parcel::Release() {
+  staging_.reset();
+  used_in_place_.clear();
+  staged_outputs_.clear();
+}
+
+std::string CancelMessage(uint64_t id, uint64_t id_to_cancel) {
+  v1::CallRequest request;
+  request.set_id(id);
+  request.mutable_cancel()->set_id(id_to_cancel);
+  return request.SerializeAsString();
+}
+
+}  // namespace sidewarp::internal

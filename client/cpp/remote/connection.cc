@@ -1,0 +1,232 @@
+#include "client/cpp/remote/connection.h"
+
+#include <grpc/event_engine/event_engine.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/proto_utils.h>
+#include <grpcpp/security/credentials.h>
+
+#include <condition_variable>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "sidewarp/mutex.h"
+
+namespace sidewarp::internal {
+namespace {
+
+using grpc_event_engine::experimental::EventEngine;
+
+constexpr int kMaxMessageBytes = 64 << 20;
+constexpr size_t kFewMessages = 4;
+
+EventEngine& Engine() {
+  static const absl::NoDestructor engine(grpc_event_engine::experimental::GetDefaultEventEngine());
+  return **engine;
+}
+
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // gRPC's own pauses grow to two minutes, long after a restarted server is back.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Ends the calls to a server whose machine has gone without closing its sockets.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // A proxy from the environment would reach its own loopback interface, not ours.
+  for (const std::string_view loopback : {"127.", "localhost:", "[::1]"}) {
+    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+// What every RPC has.
+class Rpc {
+ public:
+  Rpc(const RpcSpec& spec, std::string address, Connection::OnDone on_done)
+      : path_(absl::StrCat("/sidewarp.v1.SidewarpService/", spec.method)),
+        address_(std::move(address)),
+        on_done_(std::move(on_done)) {
+    if (spec.deadline != kNever) {
+      context_.set_deadline(std::chrono::system_clock::now() + TimeLeft(spec.deadline));
+    }
+    if (spec.stop.stop_possible()) on_stop_.emplace(spec.stop, Canceller{&context_});
+  }
+
+  grpc::ClientContext* context() { return &context_; }
+  const std::string& path() const { return path_; }
+
+  void Done(const grpc::Status& status) {
+    on_stop_.reset();
+    std::string message = status.error_message();
+    if (status.error_code() == grpc::UNAVAILABLE) message = absl::StrCat(address_, ": ", message);
+    std::exchange(on_done_, nullptr)({static_cast<absl::StatusCode>(status.error_code()), message});
+  }
+
+ private:
+  struct Canceller {
+    grpc::ClientContext* context;
+    void operator()() const { context->TryCancel(); }
+  };
+
+  const std::string path_;
+  const std::string address_;
+  Connection::OnDone on_done_;
+  grpc::ClientContext context_;
+  std::optional<std::stop_callback<Canceller>> on_stop_;
+};
+
+// On the wire, every kind of streaming RPC is a bidirectional one.
+class StreamingRpc final : public Rpc,
+                           public RpcWriter,
+                           public grpc::ClientBidiReactor<Message, Message> {
+ public:
+  using Rpc::Rpc;
+
+  // Keeps itself alive until it is done.
+  void Start(std::shared_ptr<StreamingRpc> self, Message& reply,
+             absl::AnyInvocable<void()> on_reply) {
+    self_ = std::move(self);
+    reply_ = &reply;
+    on_reply_ = std::move(on_reply);
+    AddHold();  // Writes start on other threads, so gRPC must not end the RPC under them.
+    StartRead(reply_);
+    StartCall();
+  }
+
+  void Write(std::unique_ptr<Message> message) override {
+    {
+      const MutexLock lock(mutex_);
+      if (ended_) return;
+      queue_.push_back(std::move(message));
+      if (std::exchange(writing_, true)) return;
+    }
+    WriteNext();
+  }
+
+  void Close() override { Write(nullptr); }
+
+  bool WaitForRoom() override {
+    MutexLock lock(mutex_);
+    while (!ended_ && queue_.size() >= kFewMessages) lock.Wait(shortened_);
+    return !ended_;
+  }
+
+ private:
+  void WriteNext() {
+    written_.reset();
+    bool ended = false;
+    {
+      const MutexLock lock(mutex_);
+      ended = ended_;
+      if (ended || queue_.empty()) {
+        writing_ = false;
+        if (!ended) return;
+      } else {
+        written_ = std::move(queue_.front());
+        queue_.pop_front();
+        shortened_.notify_all();
+      }
+    }
+    if (ended) {
+      RemoveHold();
+    } else if (written_ != nullptr) {
+      StartWrite(written_.get());
+    } else {
+      StartWritesDone();
+    }
+  }
+
+  // After a failed write `writing_` stays set until the reads end too, which they soon do.
+  void OnWriteDone(bool ok) override {
+    if (ok) return WriteNext();
+    {
+      const MutexLock lock(mutex_);
+      write_failed_ = true;
+      if (!ended_) return;
+    }
+    RemoveHold();
+  }
+  void OnWritesDoneDone(bool ok) override { OnWriteDone(ok); }
+
+  void OnReadDone(bool ok) override {
+    if (ok) {
+      on_reply_();
+      return StartRead(reply_);
+    }
+    {
+      const MutexLock lock(mutex_);
+      ended_ = true;
+      shortened_.notify_all();
+      if (writing_ && !write_failed_) return;
+    }
+    RemoveHold();
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    const std::shared_ptr<StreamingRpc> self = std::move(self_);
+    {
+      const MutexLock lock(mutex_);
+      queue_.clear();
+    }
+    written_.reset();
+    on_reply_ = nullptr;
+    Done(status);
+  }
+
+  std::shared_ptr<StreamingRpc> self_;
+  Message* reply_ = nullptr;
+  absl::AnyInvocable<void()> on_reply_;
+  std::unique_ptr<Message> written_;  // Belongs to whoever set `writing_`.
+
+  Mutex mutex_;
+  std::condition_variable shortened_;
+  std::deque<std::unique_ptr<Message>> queue_ ABSL_GUARDED_BY(mutex_);  // Null closes.
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool write_failed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool ended_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace
+
+struct Connection::Channel {
+  grpc::TemplatedGenericStub<Message, Message> stub;
+};
+
+Connection::Connection(const std::string& address)
+    : address_(address), channel_(new Channel{decltype(Channel::stub)(NewChannel(address))}) {}
+
+Connection::~Connection() = default;
+
+void Connection::Unary(const RpcSpec& spec, const Message& request, Message& reply,
+                       OnDone on_done) const {
+  const auto rpc = std::make_shared<Rpc>(spec, address_, std::move(on_done));
+  channel_->stub.UnaryCall(rpc->context(), rpc->path(), {}, &request, &reply,
+                           [rpc](const grpc::Status& status) { rpc->Done(status); });
+}
+
+std::shared_ptr<RpcWriter> Connection::Stream(const RpcSpec& spec, Message& reply,
+                                              absl::AnyInvocable<void()> on_reply,
+                                              OnDone on_done) const {
+  const auto rpc = std::make_shared<StreamingRpc>(spec, address_, std::move(on_done));
+  channel_->stub.PrepareBidiStreamingCall(rpc->context(), rpc->path(), {}, rpc.get());
+  rpc->Start(rpc, reply, std::move(on_reply));
+  return rpc;
+}
+
+void RunSoon(absl::AnyInvocable<void()> task) { Engine().Run(std::move(task)); }
+
+Timer::Timer(Deadline deadline, absl::AnyInvocable<void()> task) {
+  const EventEngine::TaskHandle handle = Engine().RunAfter(TimeLeft(deadline), std::move(task));
+  handle_ = {handle.keys[0], handle.keys[1]};
+}
+
+Timer::~Timer() { Engine().Cancel({{handle_[0], handle_[1]}}); }
+
+}  // namespace sidewarp::internal

@@ -1,0 +1,44 @@
+// Calls over gRPC: small ones on a stream, others as an RPC each, and large tensors by themselves.
+#ifndef CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
+#define CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "client/cpp/call.h"
+#include "client/cpp/remote/call_stream.h"
+#include "client/cpp/remote/connection.h"
+#include "client/cpp/remote/held_buffer.h"
+#include "sidewarp/mutex.h"
+#include "sidewarp/options.h"
+
+namespace sidewarp::internal {
+
+// Starts nothing of gRPC until it is used.
+class GrpcRoute final : public Route {
+ public:
+  GrpcRoute(std::string address, const ClientOptions& options);
+
+  void Send(Call& call) override;
+
+  const Connection& connection();
+  const Connections& bulk_connections();
+
+ private:
+  std::shared_ptr<CallStream> OpenStream();
+
+  const std::string address_;
+  const ClientOptions options_;
+  std::once_flag made_connection_;
+  std::unique_ptr<Connection> connection_;
+  std::once_flag made_bulk_connections_;
+  Connections bulk_connections_;
+
+  Mutex mutex_;
+  std::shared_ptr<CallStream> stream_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sidewarp::internal
+
+#endif  // CLIENT_CPP_REMOTE_GRPC_ROUTE_H_

@@ -1,0 +1,100 @@
+// The C++ client of a Sidewarp server. docs/cpp.md is its manual.
+#ifndef SIDEWARP_CLIENT_H_
+#define SIDEWARP_CLIENT_H_
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sidewarp/future.h"
+#include "sidewarp/options.h"
+#include "sidewarp/requests.h"
+#include "sidewarp/tensor.h"
+
+namespace sidewarp {
+namespace internal {
+class GrpcRoute;
+class Router;
+}  // namespace internal
+
+// Gets a call's result, once: on a thread of the library, or on the caller's if the call fails at
+// its start. It may start other calls, but must not wait for any.
+template <class Result>
+using Callback = absl::AnyInvocable<void(absl::StatusOr<Result>) &&>;
+
+// Any number of threads may use a client at once. Copies share its connections, which close when
+// the last copy and the last call have gone. If the server goes away, calls fail with UNAVAILABLE
+// until it is back.
+class Client {
+ public:
+  // `address` is "host:port" or "unix:PATH". Fails unless a server answers there.
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        const ClientOptions& options = {});
+
+  // For Connect.
+  Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc)
+      : router_(std::move(router)), grpc_(std::move(grpc)) {}
+
+  // These wait for the result.
+  absl::StatusOr<AttentionResult> Attention(const AttentionRequest& request,
+                                            const CallOptions& options = {}) const;
+  absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
+                                      const CallOptions& options = {}) const;
+  absl::StatusOr<PingResult> Ping(const PingRequest& request = {},
+                                  const CallOptions& options = {}) const;
+
+  // These do not. Leave the elements of the request's tensors alone until the call has ended.
+  Future<AttentionResult> StartAttention(AttentionRequest request,
+                                         const CallOptions& options = {}) const;
+  Future<LookupResult> StartLookup(LookupRequest request, const CallOptions& options = {}) const;
+  Future<PingResult> StartPing(PingRequest request = {}, const CallOptions& options = {}) const;
+  void StartAttention(AttentionRequest request, const CallOptions& options,
+                      Callback<AttentionResult> done) const;
+  void StartLookup(LookupRequest request, const CallOptions& options,
+                   Callback<LookupResult> done) const;
+
+  // An uninitialised tensor that the server reads and writes in place if there is a lane, and one
+  // on the heap otherwise. If it was the `out` of a call that timed out or was cancelled, the
+  // server may still write to it: drop it and allocate another.
+  absl::StatusOr<Tensor> Allocate(DType dtype, Shape shape) const;
+
+  // A tensor for memory from cudaMalloc, which the server reads and writes in place by CUDA IPC.
+  // That takes a server on this host with --allow-cuda-ipc. Sharing is slow, so keep the tensor, or
+  // views of it, for many calls. Keep the memory allocated for as long.
+  absl::StatusOr<Tensor> ShareGpuMemory(void* device_pointer, DType dtype, Shape shape,
+                                        const CallOptions& options = {}) const;
+
+  // Each replaces any model of that name, all tables at once. After a failure the old one serves.
+  absl::StatusOr<ModelStatus> PutTables(const std::string& model, const std::vector<Table>& tables,
+                                        const LoadOptions& options = {}) const;
+  // Streams the tables of a safetensors file that is on this side.
+  absl::StatusOr<ModelStatus> LoadTables(const std::string& model, const std::string& path,
+                                         const LoadOptions& options = {}) const;
+  // Streams tables from anywhere. `read` fills `into` with the bytes at `offset` of table number
+  // `table`, and is called in the order of the data, on this thread.
+  using TableReader =
+      std::function<absl::Status(size_t table, size_t offset, std::span<std::byte> into)>;
+  absl::StatusOr<ModelStatus> StreamTables(const std::string& model,
+                                           const std::vector<TableSpec>& tables,
+                                           const TableReader& read,
+                                           const LoadOptions& options = {}) const;
+  absl::Status UnloadModel(const std::string& model, const CallOptions& options = {}) const;
+
+  absl::StatusOr<ServerStatus> GetStatus(const CallOptions& options = {}) const;
+
+  // Whether a lane is open at the moment.
+  bool has_lane() const;
+
+ private:
+  std::shared_ptr<internal::Router> router_;
+  std::shared_ptr<internal::GrpcRoute> grpc_;
+};
+
+}  // namespace sidewarp
+
+#endif  // SIDEWARP_CLIENT_H_

@@ -1,0 +1,54 @@
+// Settings of a client and of its calls.
+#ifndef SIDEWARP_OPTIONS_H_
+#define SIDEWARP_OPTIONS_H_
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+namespace sidewarp {
+
+// How attention calls, lookups and pings travel. Everything else always uses gRPC.
+enum class Transport : uint8_t {
+  kAuto,   // The lane if the address is a unix socket that offers one, and otherwise kGrpc.
+  kLane,   // Shared memory, or an error.
+  kGrpc,   // Small calls share one stream; others are an RPC each.
+  kUnary,  // An RPC for each call, which lets a load balancer spread them.
+};
+
+struct ClientOptions {
+  Transport transport = Transport::kAuto;
+  std::chrono::nanoseconds connect_timeout = std::chrono::seconds(10);
+  // The shared memory that a lane starts with. It grows and shrinks by itself.
+  size_t lane_bytes = size_t{8} << 20;
+  // How long a thread polls the lane for its answer before it sleeps.
+  std::chrono::nanoseconds spin = std::chrono::microseconds(200);
+  // How many gRPC connections carry large tensors. They are opened when first needed.
+  int bulk_connections = 8;
+};
+
+struct CallOptions {
+  // Past it the call fails with DEADLINE_EXCEEDED. By default there is none.
+  std::optional<std::chrono::nanoseconds> timeout;
+  // Once a stop is requested the call fails with CANCELLED, unless it has ended.
+  std::stop_token stop;
+  // For tensors on a GPU: the cudaStream_t or CUstream whose work the call has to follow.
+  void* cuda_stream = nullptr;
+};
+
+struct LoadOptions {
+  // As named in DeviceStatus. By default the server chooses.
+  std::string device;
+  std::optional<std::chrono::nanoseconds> timeout;
+  std::stop_token stop;
+  // Called on the loading thread after each piece.
+  std::function<void(size_t sent_bytes, size_t total_bytes)> progress;
+};
+
+}  // namespace sidewarp
+
+#endif  // SIDEWARP_OPTIONS_H_

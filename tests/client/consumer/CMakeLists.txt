@@ -1,0 +1,7 @@
+# A project that knows Sidewarp only as an installed package.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+find_package(sidewarp 0.1 REQUIRED)
+add_executable(consumer consumer.cc)
+target_link_libraries(consumer PRIVATE sidewarp::client)
