@@ -75,12 +75,13 @@ class Server:
     cleanly by the end, unless the test ended it.
     """
 
-    def __init__(self, *flags, devices="cpu", env=None):
+    def __init__(self, *flags, devices="cpu", env=None, programs=BIN_DIR):
         # Not under pytest's folder, whose paths are too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="sidewarp-"))
         self.address = "127.0.0.1:0"
         self.unix_address = f"unix:{self.folder}/s"
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
+        self._program = programs / "sidewarp-server"
         self._env = os.environ | (env or {})
         try:
             self.start()
@@ -92,7 +93,7 @@ class Server:
         listen = ["--listen", self.address, "--listen", self.unix_address]
         with open(self.folder / "log", "a") as log:
             self.process = subprocess.Popen(
-                [BIN_DIR / "sidewarp-server", *listen, *self._flags],
+                [self._program, *listen, *self._flags],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,

@@ -1,0 +1,56 @@
+"""Measures Sidewarp beside its peers and the hardware's ceilings, all in one run."""
+
+import argparse
+import dataclasses
+import functools
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
+
+import attention_bench
+import lookup_bench
+import served_bench
+from harness import Harness
+from report import print_table
+
+_PARTS = ("attention", "lookup", "grpc", "lane", "python")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}")
+    parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
+    parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--seconds", type=float, default=1, help="for each run of served calls")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(_PARTS):
+        parser.error(f"no part is called {unknown.pop()}; there are {', '.join(_PARTS)}")
+
+    hardware = "the CPU" if args.device == "cpu" else torch.cuda.get_device_name(args.device)
+    print(f"On {hardware}, beside PyTorch {torch.__version__}")
+    harness = functools.cache(lambda: Harness(args.build, args.device))
+    with served_bench.Served(args.build / "bin", args.device, args.seconds) as served:
+        parts = {
+            "attention": ("Attention kernels", lambda: attention_bench.rows(harness())),
+            "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),
+            "grpc": ("Served over gRPC", served.grpc_rows),
+            "lane": ("Served on the lane", served.lane_rows),
+            "python": ("Served to Python", served.python_rows),
+        }
+        rows = []
+        for part in args.parts or _PARTS:
+            title, measure = parts[part]
+            rows += print_table(title, measure())
+            torch.cuda.empty_cache()
+    if args.json:
+        figures = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
+        args.json.write_text(json.dumps({"hardware": hardware, "rows": figures}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Runs clang-tidy on every source of a finished build, but for those that passed as they are now.
+
+A pass is remembered by the content of the source, of all that it includes and of its flags.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# clang's CUDA prelude includes these, which our CUDA installation does not have and we do not use.
+_ABSENT_CUDA_HEADERS = ("texture_fetch_functions.h", "curand_mtgp32_kernel.h")
+
+
+def includes_by_object(build: Path) -> dict[Path, list[Path]]:
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    includes = {}
+    for block in filter(None, listing.split("\n\n")):
+        head, *files = block.splitlines()
+        includes[build / head.split(": #deps")[0]] = [build / file.strip() for file in files]
+    return includes
+
+
+@functools.cache
+def digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def clang_flags(command: str, stubs: Path) -> list[str]:
+    """The flags of a g++ or nvcc command that clang needs to read the same code."""
+    compiler, *words = shlex.split(command)
+    toolchain = Path(compiler).parents[1]
+    flags = ["-std=c++20", "-Wall", "-Wextra", "-Wthread-safety", "-Wno-missing-field-initializers"]
+    flags += [f"--sysroot={toolchain}/x86_64-conda-linux-gnu/sysroot"]
+    flags += [f"--gcc-toolchain={toolchain}", "--target=x86_64-conda-linux-gnu"]
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        if word == "-isystem":
+            flags += [word, following]
+        elif word.startswith(("-I", "-D")):
+            flags.append(word)
+    if Path(compiler).name == "nvcc":
+        flags += ["-xcuda", "--cuda-host-only", "--cuda-gpu-arch=sm_90a", "-nocudalib"]
+        flags += [f"--cuda-path={toolchain}/targets/x86_64-linux", "-Wno-unknown-cuda-version"]
+        flags += ["-isystem", str(stubs)]
+    return flags
+
+
+def check(entry: dict[str, str], includes: list[Path], stubs: Path, cache: Path) -> bool:
+    key = hashlib.sha256(entry["command"].replace(str(ROOT), "").encode())
+    for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/lint.txt", *includes):
+        key.update(digest(path))
+    passed = cache / key.hexdigest()
+    if passed.exists():
+        return True
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *clang_flags(entry["command"], stubs)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"])
+    name = Path(entry["file"]).relative_to(ROOT)
+    if result.returncode != 0:
+        print(f"{name}: FAILED\n{result.stdout}{result.stderr}", flush=True)
+        return False
+    print(f"{name}: ok", flush=True)
+    passed.touch()
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("folders", type=Path, nargs="*", default=[ROOT], help="check these only")
+    args = parser.parse_args()
+    build = args.build.resolve()
+    args.cache.mkdir(parents=True, exist_ok=True)
+
+    includes = includes_by_object(build)
+    entries = [
+        entry
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if not Path(entry["file"]).is_relative_to(build)
+        and any(Path(entry["file"]).is_relative_to(folder.resolve()) for folder in args.folders)
+    ]
+    with (
+        tempfile.TemporaryDirectory() as stubs,
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        for header in _ABSENT_CUDA_HEADERS:
+            Path(stubs, header).touch()
+        checks = [
+            pool.submit(check, entry, includes[build / entry["output"]], Path(stubs), args.cache)
+            for entry in entries
+        ]
+        failures = sum(not future.result() for future in checks)
+    print(f"clang-tidy: {len(entries) - failures} of {len(entries)} files pass")
+    return 1 if failures or not entries else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
