@@ -1,15 +1,23 @@
 include(GoogleTest)
 
-# sidewarp_test(<name> SOURCES <files...> LIBRARIES <targets...>)
+add_custom_target(sanitized_tests)
+
+# sidewarp_test(<name> [SANITIZED] SOURCES <files...> LIBRARIES <targets...>)
+# `./dev test` runs a SANITIZED test under TSan and ASan as well.
 function(sidewarp_test name)
-  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(arg "SANITIZED" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   # Tests spend longer compiling than running.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  set(properties TIMEOUT 300)
+  if(arg_SANITIZED)
+    add_dependencies(sanitized_tests ${name})
+    list(APPEND properties LABELS sanitized)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ${properties})
 endfunction()
 
 add_subdirectory(support)
@@ -19,3 +27,6 @@ add_subdirectory(kernels/lookup)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(bench/native)
+if(SIDEWARP_CUDA)
+  add_subdirectory(bench/floor)
+endif()

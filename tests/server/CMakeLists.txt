@@ -1,0 +1,9 @@
+sidewarp_test(server_test SANITIZED
+  SOURCES
+    attention/flops_test.cc
+    base/arena_test.cc
+    engine/batch_queue_test.cc
+    transport/held_buffers_test.cc
+    transport/lane_server_test.cc
+    transport/pending_call_test.cc
+  LIBRARIES sidewarp_lane_transport sidewarp_test_services)

@@ -1,3 +1,9 @@
 sidewarp_library(sidewarp_device_test
   SOURCES device_test.cc
   PUBLIC sidewarp_kernels GTest::gtest)
+
+sidewarp_library(sidewarp_test_services
+  SOURCES fake_gpu.cc raw_lane.cc test_services.cc
+  PUBLIC sidewarp_transport
+  PRIVATE sidewarp_kernels)
+target_compile_options(sidewarp_test_services PRIVATE -O1)

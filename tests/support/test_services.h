@@ -1,0 +1,59 @@
+// The server without its transports, on fake GPUs.
+#ifndef SIDEWARP_TESTS_SUPPORT_TEST_SERVICES_H_
+#define SIDEWARP_TESTS_SUPPORT_TEST_SERVICES_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/transport/services.h"
+#include "sidewarp/v1/call.pb.h"
+#include "tests/support/fake_gpu.h"
+
+namespace sidewarp::testing {
+
+// Its devices are "gpu0", "gpu1" and so on. Model "m", on the first, has one float32 table "t", in
+// which every element of row r is r.
+class TestServices final : server::ExecutorObserver {
+ public:
+  static constexpr int kRows = 100;
+  static constexpr int kDim = 4;
+  static constexpr size_t kCallBytes = size_t{8} << 20;
+
+  explicit TestServices(int gpus = 1, const server::ExecutorOptions& options = {});
+
+  const server::Services& get() const { return *services_; }
+  FakeGpu& gpu(int index = 0) { return *gpus_[index]; }
+  server::Executor& executor(int index = 0) { return *pool_->members()[index].executor; }
+  // On the host and on every device.
+  size_t call_bytes_in_use() const;
+  int failures() const { return failures_; }
+
+ private:
+  void OnLaunch(std::string_view device,
+                std::span<const std::unique_ptr<server::Job>> batch) override {
+    metrics_->RecordLaunch(device, batch);
+  }
+  void OnFailure(std::string_view, const absl::Status&) override { ++failures_; }
+
+  std::atomic<int> failures_ = 0;
+  std::vector<FakeGpu*> gpus_;
+  std::unique_ptr<server::Metrics> metrics_;
+  std::unique_ptr<server::DevicePool> pool_;
+  server::embedding::ModelStore models_;
+  server::BufferRegistry buffers_;
+  std::unique_ptr<server::Services> services_;
+};
+
+// One bag of table "t", so every element of its result is the sum of `ids`.
+v1::CallRequest OneBagLookup(const std::vector<int32_t>& ids);
+
+// Polls `condition`, and gives up only after a time that no healthy run comes near.
+bool Eventually(const std::function<bool()>& condition);
+
+}  // namespace sidewarp::testing
+
+#endif  // SIDEWARP_TESTS_SUPPORT_TEST_SERVICES_H_
