@@ -1,0 +1,211 @@
+"""The `sidewarp` command and the demo, run as a user runs them."""
+
+import io
+import json
+import os
+import pickle
+import subprocess
+
+import numpy as np
+import pytest
+from support import reference
+from support.calls import BFLOAT16, random_qkv
+from support.server import BIN_DIR
+
+TABLE = np.arange(24, dtype=np.float32).reshape(8, 3)
+BRIEFLY = "--seconds 0.05 --warmup 0"
+
+
+@pytest.fixture
+def run(cpu_server, tmp_path, monkeypatch):
+    """Runs the command in a scratch folder. Returns its output, or its errors if it fails."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments, fails=0):
+        done = subprocess.run(
+            [BIN_DIR / "sidewarp", *arguments.split()],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            env=os.environ | {"SIDEWARP_ADDRESS": cpu_server.unix_address},
+        )
+        assert done.returncode == fails, done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+@pytest.fixture
+def model(run):
+    np.save("item.npy", TABLE)
+    run("load cli item.npy")
+    yield
+    run("unload cli")
+
+
+def save(**arrays):
+    for name, array in arrays.items():
+        np.save(name, array)
+
+
+def printed(text):
+    return np.loadtxt(io.StringIO(text), ndmin=2).tolist()
+
+
+def test_status_shows_devices_and_models(run, model, cpu_server):
+    status = run("status")
+    for part in ["shared-memory lane", "cpu:0", "backend cpu", "cli  version", "item  8 x 3"]:
+        assert part in status
+    assert "over gRPC" in run(f"status --address {cpu_server.address}")
+    assert "over gRPC" in run(f"--address {cpu_server.address} status")
+
+
+def test_lookup_takes_lists_and_files(run, model):
+    out = run("lookup cli --features item,item --ids 1,2,7 --lengths 2,1 --pooling mean,sum")
+    assert printed(out) == [[4.5, 5.5, 6.5, 21, 22, 23]]
+
+    save(ids=np.array([1, -1, 2, 99], np.int16), offsets=np.array([0, 4], np.uint32))
+    run(
+        "lookup --features item cli --ids ids.npy --offsets offsets.npy --weights 2,1,0.5,1"
+        " --padding-id -1 --on-bad-id skip --dtype fp16 -o out.npy"
+    )
+    expected = (2 * TABLE[1:2] + 0.5 * TABLE[2:3]).astype(np.float16)
+    np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", ">f4", "<f8", ">f8"])
+def test_load_reads_what_numpy_writes(run, model, dtype, order, version):
+    with open("rows.bin", "wb") as file:
+        np.lib.format.write_array(file, TABLE.astype(dtype, order=order), version)
+    run("load cli user=rows.bin item.npy")
+    out = run("lookup cli --features user --ids 0,1,2,3,4,5,6,7 --lengths 1,1,1,1,1,1,1,1")
+    assert printed(out) == TABLE.tolist()
+
+
+def test_load_streams_a_safetensors_file(run, model):
+    from safetensors.numpy import save_file
+
+    save_file({"embedding_bags.user.weight": TABLE, "bias": TABLE[0]}, "model.safetensors")
+    assert "user  8 x 3 float32" in run("load cli model.safetensors")
+    assert printed(run("lookup cli --features user --ids 7 --lengths 1")) == [[21, 22, 23]]
+
+
+@pytest.mark.parametrize(
+    ("flag", "dtype"), [("", np.float32), ("--dtype fp16", np.float16), ("--dtype bf16", BFLOAT16)]
+)
+def test_attention_runs_in_the_chosen_type(run, flag, dtype):
+    q, k, v = random_qkv(0, dtype=np.float32)
+    save(q=q.astype(">f8"), k=np.asfortranarray(k), v=v)
+    run(f"attention q.npy k.npy v.npy --causal {flag} -o out.npy --lse lse.npy")
+    inputs = [x.astype(dtype) for x in (q, k, v)]
+    out = np.load("out.npy")
+    assert np.array_equal(out, out.astype(dtype))
+    reference.assert_attention(out.astype(dtype), np.load("lse.npy"), *inputs, causal=True)
+
+
+def test_attention_passes_on_its_options(run):
+    q, k, v = (x.swapaxes(1, 2) for x in random_qkv(1, dtype=np.float32))
+    mask = np.random.default_rng(1).random((33, 47)) < 0.8
+    save(q=q, k=k, v=v, mask=mask)
+    out = run(
+        "attention q.npy k.npy v.npy --layout bhsd --q-offset 3 --window-left 9 --window-right 2"
+        " --scale 0.5 --softcap 4 --mask mask.npy --alibi-slopes .1,.2,.3,.4 --sinks=-1,0,1,2"
+    )
+    expected, _ = reference.attention(
+        *(q, k, v),
+        layout="bhsd",
+        q_offset=3,
+        window=(9, 2),
+        scale=0.5,
+        softcap=4,
+        mask=mask,
+        alibi_slopes=np.array([0.1, 0.2, 0.3, 0.4]),
+        sinks=np.array([-1.0, 0, 1, 2]),
+    )
+    np.testing.assert_allclose(printed(out), expected.reshape(-1, 64), atol=1e-4)
+
+
+def test_attention_takes_packed_sequences(run):
+    save(qk=np.zeros((3, 1, 1)), v=np.array([1.0, 3, 8]).reshape(3, 1, 1))
+    out = run("attention qk.npy qk.npy v.npy --cu-seqlens-q 0,2,3 --cu-seqlens-k 0,2,3")
+    assert printed(out) == [[2], [2], [8]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("", 2, "Start with `sidewarp status`"),
+        ("stats", 2, "`sidewarp --help`"),
+        ("bench", 2, "Name a workload"),
+        ("bench ping --clients 0", 2, "must be from 1 to 1024"),
+        ("bench attention --heads 3 --kv-heads 2", 1, "multiple of --kv-heads"),
+        ("status --transport fast", 2, "not one of auto|lane|stream|unary"),
+        ("status --address unix:nobody", 1, "start sidewarp-server with --listen unix:nobody"),
+        ("unload absent", 1, "`sidewarp status` lists"),
+        ("load cli missing.npy", 1, "missing.npy: No such file"),
+        ("load cli x.npy", 1, "x.npy: its shape is [1, 2, 1, 4]; a table has two axes"),
+        ("load cli saved.npz", 1, "saved.npz: is a zip archive"),
+        ("load cli huge.npy --dtype fp16", 1, "too large for float16"),
+        ("lookup cli --features item --ids 1", 2, "`sidewarp lookup --help`"),
+        ("lookup cli --features item --ids 88 --lengths 1", 1, "88"),
+        ("lookup cli --features item --ids 1.5 --lengths 1", 1, "'1.5' in the list"),
+        ("lookup cli --features item --ids x.npy --lengths 1", 1, "x.npy: holds float32"),
+        ("attention x.npy x.npy half.npy", 1, "pass --dtype"),
+        ("attention x.npy x.npy pickled.npy", 1, "pickled.npy: is a Python pickle"),
+        ("attention x.npy x.npy bf16.npy", 1, "bf16.npy: has the type"),
+        ("attention x.npy x.npy x.npy --mask whole.npy", 1, ".astype('bool')"),
+        ("attention x.npy x.npy x.npy -o nowhere/out.npy", 1, "nowhere/out.npy: No such file"),
+    ],
+)
+def test_errors_say_what_to_do(run, model, tmp_path, arguments, code, words):
+    x = np.ones((1, 2, 1, 4), np.float32)
+    save(x=x, half=x.astype(np.float16), bf16=x.astype(BFLOAT16), whole=x.astype(int))
+    save(huge=TABLE * 1e6)
+    np.savez("saved.npz", x=x)
+    (tmp_path / "pickled.npy").write_bytes(pickle.dumps(x))
+    assert words in run(arguments, fails=code)
+
+
+@pytest.mark.parametrize("way", ["lane", "stream", "unary"])
+@pytest.mark.parametrize(
+    ("workload", "size"),
+    [
+        ("ping --request-bytes 10 --reply-bytes 5", 15),
+        ("lookup --rows 50", 26 * (20 * 4 + 4 + 128 * 2)),
+        ("attention --heads 2 --kv-heads 1 --queries 8 --dim 64 --causal", 6 * 8 * 64 * 2),
+    ],
+)
+def test_bench_reports_consistent_figures(run, workload, size, way):
+    report = json.loads(
+        run(f"bench {workload} --transport {way} --clients 2 --depth 3 {BRIEFLY} --json")
+    )
+    assert (report["transport"], report["bytes_per_call"]) == (way, size)
+    assert report["calls"] >= 6
+    assert report["calls_per_second"] == pytest.approx(report["calls"] / report["seconds"])
+    assert 0 < report["p50_us"] <= report["p99_us"]
+    if workload.startswith("ping"):
+        assert report["requests_per_launch"] is None
+    else:
+        assert 1 <= report["requests_per_launch"] <= 6
+    assert "bench-" not in run("status")
+
+
+def test_bench_keeps_tables_if_asked_and_notices_wrong_results(run):
+    bench = f"bench lookup --tables 1 --rows 8 --dim 3 --dtype fp32 --keep --timing {BRIEFLY}"
+    assert "in the kernel" in run(bench)
+    assert "bench-1x8x3-float32" in run("status")
+    save(t0=TABLE)
+    run("load bench-1x8x3-float32 t0.npy")
+    assert "wrong result" in run(bench, fails=1)
+    run("unload bench-1x8x3-float32")
+
+
+@pytest.mark.parametrize("address", ["address", "unix_address"])
+def test_demo(server, address):
+    output = subprocess.check_output(
+        [BIN_DIR / "sidewarp-demo", getattr(server, address)], text=True, timeout=120
+    )
+    assert output.count("results match the reference") == 2
+    assert output.count("requests per launch") == 2
