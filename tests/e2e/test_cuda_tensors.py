@@ -2,13 +2,15 @@
 
 import asyncio
 import signal
+import subprocess
+import sys
 import warnings
 
 import pytest
 import sidewarp
 import torch
 from support.calls import fails_with, put_random_tables, random_bags
-from support.server import Server, wait_until
+from support.server import Server, python_env, wait_until
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 
@@ -130,3 +132,22 @@ def test_a_server_that_forbids_ipc_gets_copies(server):
     with pytest.warns(RuntimeWarning, match="allow-cuda-ipc"):
         out, expected = asyncio.run(main())
     torch.testing.assert_close(out, expected.cuda(), rtol=0, atol=0)
+
+
+EXPANDABLE_CLIENT = """
+import sys, sidewarp, torch
+q = torch.ones(1, 8, 1, 64, dtype=torch.float16, device="cuda")
+with sidewarp.connect(sys.argv[1], cuda_ipc=True) as sw:
+    assert torch.equal(sw.attention(q, q, q), q)
+"""
+
+
+def test_memory_that_cannot_be_shared_is_copied(ipc_server):
+    result = subprocess.run(
+        [sys.executable, "-c", EXPANDABLE_CLIENT, ipc_server.unix_address],
+        env=python_env() | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert "go through the host" in result.stderr

@@ -43,11 +43,11 @@ def test_known_answer(sw, name, dtype):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"ids": [0, 3], "lengths": [2]}, ["w", "3", "1"]),
-        ({"ids": [-7], "lengths": [1]}, ["w", "-7"]),
-        ({"ids": [2**40], "lengths": [1]}, ["w", 2**40]),
-        ({"ids": [0, 1, 2], "offsets": [0, 2]}, ["offsets", "2", "3"]),
-        ({"ids": [], "offsets": [0, 2, 0]}, ["offsets", "2"]),
+        ({"ids": [0, 3], "lengths": [2]}, ['"w"', "ids[1] is 3"]),
+        ({"ids": [-7], "lengths": [1]}, ['"w"', "ids[0] is -7"]),
+        ({"ids": [2**40], "lengths": [1]}, ['"w"', 2**40]),
+        ({"ids": [0, 1, 2], "offsets": [0, 2]}, ["offsets[1] is 2", "ids, 3"]),
+        ({"ids": [], "offsets": [0, 2, 0]}, ["offsets[1] is 2", "ids, 0"]),
     ],
     ids=["the row count", "negative", "past 32 bits", "ids left over", "an offset past the end"],
 )
