@@ -25,17 +25,16 @@ struct alignas(1024) SharedTile {
             column % kPanelColumns * kElementBytes);
   }
 
-  // Calls visit(step, address) for each 16 columns of the 16 rows from `row`, with this lane's
-  // address for LoadMatrices or StoreMatrices.
-  template <class Visit>
-  SW_DEVICE void ForEachMatrices(int row, Visit visit) const {
-    const uint32_t first = Opaque(SharedAddress(panels) + (row + Lane() % 16) * kRowBytes +
-                                  (Lane() / 16 ^ Lane() % 8) * 16);
-#pragma unroll
-    for (int column = 0; column < kColumns; column += 16) {
-      visit(column / 16, (first ^ (column % kPanelColumns * kElementBytes)) +
-                             column / kPanelColumns * kPanelBytes);
-    }
+  // This lane's address for a StoreMatrices of the 16 rows from `row` on, at column 0.
+  SW_DEVICE uint32_t LaneAddress(int row) const {
+    return SharedAddress(panels) + (row + Lane() % 16) * kRowBytes +
+           (Lane() / 16 ^ Lane() % 8) * 16;
+  }
+
+  // The same at `column`, a multiple of 16.
+  static constexpr uint32_t MoveToColumn(uint32_t lane_address, int column) {
+    return (lane_address ^ (column % kPanelColumns * kElementBytes)) +
+           column / kPanelColumns * kPanelBytes;
   }
 
   std::byte panels[kPanels][kPanelBytes];
@@ -68,8 +67,7 @@ struct TileBarriers {
     loaded.ArriveExpecting(sizeof(Tile));
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      LoadBox(tile.panels[panel], map, panel * kPanelColumns, origin.token, origin.head,
-              origin.batch, loaded);
+      LoadBox(tile.panels[panel], map, panel * kPanelColumns, origin, loaded);
     }
   }
 
@@ -85,6 +83,7 @@ struct TileBarriers {
 struct Assignment {
   const Request* request;  // Null once there is no more work.
   Work work;
+  int32_t group_tiles[kMaxConsumers];  // See GroupTiles.
   Scoring scoring;
   float* lse;  // Of the first query, or null.
   float sink;  // -inf for none.
@@ -92,20 +91,18 @@ struct Assignment {
   int32_t rounding;
 };
 
-// The scheduler writes assignment i only after every consumer has released the queries of i - 2,
-// and so has stored the output of i - 4. Four slots therefore need no barrier for their release.
+// The scheduler writes assignment i after it has found room for the queries of i - 1. By then every
+// consumer has begun i - 2 and so is done with i - 4, and four slots need no barrier for release.
 inline constexpr int kAssignmentSlots = 4;
 
 template <Tiling kTiling>
 struct BlockMemory {
   static constexpr int kConsumerWarps = kTiling.consumers * kGroupWarps;
-  using QueryTile = SharedTile<kGroupQueries, kTiling.head_dim>;
-  using KeyTile = SharedTile<kTiling.tile_keys, kTiling.head_dim>;
-  using ValueTile = SharedTile<kTiling.tile_keys, kTiling.value_dim>;
-  using OutputTile = SharedTile<kWarpQueries, kTiling.value_dim>;
 
   SW_DEVICE void InitBarriers() {
-    for (TileBarriers& barriers : query_barriers) barriers.Init(kGroupWarps);
+    for (auto& group : query_barriers) {
+      for (TileBarriers& barriers : group) barriers.Init(kGroupWarps);
+    }
     for (TileBarriers& barriers : key_barriers) barriers.Init(kConsumerWarps);
     for (TileBarriers& barriers : value_barriers) barriers.Init(kConsumerWarps);
     for (Barrier& barrier : assigned) barrier.Init(1);
@@ -114,19 +111,20 @@ struct BlockMemory {
   }
 
   // The block's assignment number `index`.
+  SW_DEVICE Assignment& assignment(uint32_t index) { return assignments[index % kAssignmentSlots]; }
+  SW_DEVICE void Publish(uint32_t index) { assigned[index % kAssignmentSlots].Arrive(); }
   SW_DEVICE const Assignment& AwaitAssignment(uint32_t index) {
     assigned[index % kAssignmentSlots].Wait(index / kAssignmentSlots);
-    return assignments[index % kAssignmentSlots];
+    return assignment(index);
   }
 
-  QueryTile queries[kTiling.consumers];
-  KeyTile keys[kTiling.key_stages];
-  ValueTile values[kTiling.value_stages];
-  std::conditional_t<kTiling.stages_output, OutputTile, std::byte> outputs[kConsumerWarps];
+  SharedTile<kGroupQueries, kTiling.head_dim> queries[kTiling.consumers][kTiling.query_stages];
+  SharedTile<kTiling.tile_keys, kTiling.head_dim> keys[kTiling.stages];
+  SharedTile<kTiling.tile_keys, kTiling.value_dim> values[kTiling.stages];
   Assignment assignments[kAssignmentSlots];
-  TileBarriers query_barriers[kTiling.consumers];
-  TileBarriers key_barriers[kTiling.key_stages];
-  TileBarriers value_barriers[kTiling.value_stages];
+  TileBarriers query_barriers[kTiling.consumers][kTiling.query_stages];
+  TileBarriers key_barriers[kTiling.stages];
+  TileBarriers value_barriers[kTiling.stages];
   Barrier assigned[kAssignmentSlots];
   Barrier work_wanted;  // One phase for each assignment, as it nears its end.
 };

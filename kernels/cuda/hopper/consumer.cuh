@@ -2,6 +2,9 @@
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_CONSUMER_CUH_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_CONSUMER_CUH_
 
+#include <climits>
+#include <cmath>
+
 #include "kernels/cuda/hopper/block_memory.cuh"
 #include "kernels/cuda/hopper/output.cuh"
 #include "kernels/cuda/hopper/scores.cuh"
@@ -9,20 +12,15 @@
 
 namespace sidewarp::kernels::cuda::hopper {
 
-// Each step starts the scores of one tile of keys and the values product of the tile before, and
-// takes the softmax while the latter runs. The tile before may be the last of the assignment
-// before, so the tensor cores do not drain between assignments.
+// Each step multiplies the queries by one tile of keys and the weights of the tile before by its
+// values, and then takes the softmax while other warpgroups use the tensor cores. The tile before
+// may be the last of the assignment before, so nothing drains between assignments.
 template <class Element, Tiling kTiling>
 class Consumer {
  public:
   // `warp` counts the block's consumer warps.
   SW_DEVICE Consumer(BlockMemory<kTiling>& memory, int warp)
-      : memory_(memory), warp_(warp), group_(warp / kGroupWarps) {
-    Fragment<kKeys> no_weights;
-    no_weights.Clear();
-    KeepWeights(no_weights);
-    output_.Clear();
-  }
+      : memory_(memory), group_(warp / kGroupWarps), warp_row_(warp * kWarpQueries) {}
 
   SW_DEVICE void Run() {
     if (group_ == kTiling.consumers - 1) PassTurn();
@@ -32,65 +30,96 @@ class Consumer {
       if (Uniform(assignment.request == nullptr)) break;
       Attend(assignment, index);
     }
-    AwaitValues();
-    AwaitTurn();
-    StartValues();
-    if (group_ != kTiling.consumers - 1) PassTurn();
-    FinishValues(true);
+    StepWithoutKeys();
     StoreOutput(index - 1);
     WaitForStoreReads();
+    if (group_ == 0) AwaitTurn();  // Leaves no barrier half full.
   }
 
  private:
+  // What the weights that still await their values belong to.
+  enum class Pending { kNothing, kFirstTile, kLaterTile };
+
   static constexpr int kKeys = kTiling.tile_keys;
+  static constexpr int kAdjustAll = INT_MIN;
+  static constexpr bool kStagesOutput = kTiling.query_stages > 1;
 
   SW_DEVICE void Attend(const Assignment& assignment, uint32_t index) {
-    const VisibleKeys visible = assignment.work.visible;
-    const int first_key = Uniform(assignment.work.first_key);
-    const int last_key = first_key + (Uniform(assignment.work.key_tiles) - 1) * kKeys;
+    const Work& work = assignment.work;
+    const int first_key = Uniform(work.first_key);
+    const int tiles = Uniform(work.key_tiles);
+    const int own_tiles = Uniform(assignment.group_tiles[group_]);
+    const int last_key = first_key + (own_tiles - 1) * kKeys;
     // Tiles that start within these bounds are wholly visible to this warp, and need no adjusting.
-    const int plain_from = Uniform(visible.Begin(warp_row() + kWarpQueries - 1));
+    const int plain_from = Uniform(work.visible.Begin(warp_row_ + kWarpQueries - 1));
     const int plain_to =
-        Uniform(assignment.scoring.adjusted ? -1 : visible.End(warp_row() + 1) - kKeys);
-    Softmax softmax(assignment.scoring);
-    AwaitQueries(index);
+        Uniform(assignment.scoring.adjusted ? kAdjustAll : work.visible.End(warp_row_ + 1) - kKeys);
+    query_barriers(index).loaded.Wait(index / kTiling.query_stages);
 
     __builtin_assume(first_key <= last_key);
 #pragma unroll 1
     for (int key = first_key; key <= last_key; key += kKeys) {
-      const bool has_weights = key != first_key || index != 0;
+      const bool first = key == first_key;
+      const bool has_values = !first || index != 0;
       Fragment<kKeys> scores;
-      memory_.key_barriers[key_ring_.stage].loaded.Wait(key_ring_.lap);
-      if (has_weights) AwaitValues();
+      AwaitKeys();
+      if (has_values) AwaitValues();
       AwaitTurn();
-      StartScores(scores);
+      StartScores(scores, index);
       StartValues();
       PassTurn();
-
       WaitForProducts<1>();
       Pin(scores.values);
-      memory_.key_barriers[key_ring_.stage].Release();
-      key_ring_.Advance();
-      if (key == (kTiling.queries_in_registers ? first_key : last_key)) query_barriers().Release();
+      ReleaseKeys();
+      if (!kStagesOutput && key == last_key) query_barriers(index).Release();
       if (key < plain_from || key > plain_to) {
-        if (Uniform(assignment.scoring.adjusted)) Adjust(scores, assignment, warp_row(), key);
-        HideOutside(scores, assignment.work.visible, warp_row(), key);
+        if (plain_to == kAdjustAll) Adjust(scores, assignment, warp_row_, key);
+        HideOutside(scores, work.visible, warp_row_, key);
       }
-      float corrections[kThreadRows];
-      const bool moved = softmax.Weigh(scores, corrections);
-      Pin(scores.values);
-
-      FinishValues(has_weights);
-      KeepWeights(scores);
-      if (key == first_key) {
+      WaitForProducts<0>();
+      Pin(output_.values);
+      if (has_values) ReleaseValues();
+      if (first) {
         if (index != 0) StoreOutput(index - 1);
-        output_.Clear();
-        Pin(output_.values);  // Or the zeros get registers of their own.
-      } else if (moved) {
-        output_.ScaleRows(corrections);
+        softmax_.Reset(assignment.scoring);
+      }
+      Weigh(scores, first);
+      if (kStagesOutput && first && index != 0) {
+        WaitForStoreReads();
+        query_barriers(index - 1).Release();
       }
     }
-    FinishRows(softmax, assignment);
+    // The block's last tiles may be for the rows of other warpgroups only.
+#pragma unroll 1
+    for (int tile = own_tiles; tile < tiles; ++tile) {
+      AwaitKeys();
+      ReleaseKeys();
+      StepWithoutKeys();
+    }
+  }
+
+  SW_DEVICE void Weigh(Fragment<kKeys>& scores, bool first) {
+    bool move = !softmax_.settled();
+#pragma unroll 1
+    do {
+      if (move) {
+        float corrections[kThreadRows];
+        softmax_.MoveReference(scores, corrections);
+        if (!first) output_.ScaleRows(corrections);
+      }
+      move = true;
+    } while (!softmax_.template TryWeigh<Element>(scores, weights_));
+    pending_ = first ? Pending::kFirstTile : Pending::kLaterTile;
+  }
+
+  SW_DEVICE void StepWithoutKeys() {
+    AwaitValues();
+    AwaitTurn();
+    StartValues();
+    PassTurn();
+    WaitForProducts<0>();
+    Pin(output_.values);
+    ReleaseValues();
   }
 
   // The warpgroups start their products in turn, so that one's softmax meets another's products.
@@ -99,98 +128,77 @@ class Consumer {
     NamedBarrierArrive(group_ + 1 == kTiling.consumers ? 1 : 2 + group_, 2 * kGroupThreads);
   }
 
-  SW_DEVICE void AwaitQueries(uint32_t index) {
-    query_barriers().loaded.Wait(index);
-    if constexpr (kTiling.queries_in_registers) {
-      memory_.queries[group_].ForEachMatrices(
-          warp_row() % kGroupQueries,
-          [&](int step, uint32_t address) { LoadMatrices(queries_[step], address); });
-    }
-  }
-
-  SW_DEVICE void StartScores(Fragment<kKeys>& scores) {
+  SW_DEVICE void StartScores(Fragment<kKeys>& scores, uint32_t index) {
     const auto& keys = memory_.keys[key_ring_.stage];
     BeginProducts();
 #pragma unroll
-    for (int step = 0; step < kTiling.head_dim / 16; ++step) {
-      if constexpr (kTiling.queries_in_registers) {
-        Wgmma<Element, false>(scores.values, queries_[step], keys.Operand(0, step * 16), step != 0);
-      } else {
-        Wgmma<Element, false>(scores.values, memory_.queries[group_].Operand(0, step * 16),
-                              keys.Operand(0, step * 16), step != 0);
-      }
+    for (int column = 0; column < kTiling.head_dim; column += 16) {
+      Wgmma<Element, false>(scores.values, queries(index).Operand(0, column),
+                            keys.Operand(0, column), column != 0);
     }
     CommitProducts();
   }
 
-  SW_DEVICE void KeepWeights(const Fragment<kKeys>& weights) {
-#pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
-      weights.template Pack<Element>(step * 16, weights_[step]);
-    }
-  }
-
-  SW_DEVICE void AwaitValues() {
-    memory_.value_barriers[value_ring_.stage].loaded.Wait(value_ring_.lap);
-  }
-
-  // A block's very first step has no weights yet. It multiplies all the same, and drops the
-  // result: a product under a branch would make the compiler serialise them all.
   SW_DEVICE void StartValues() {
     const auto& values = memory_.values[value_ring_.stage];
     Pin(output_.values);
-    BeginProducts();
+    if (pending_ != Pending::kNothing) {
+      BeginProducts();
 #pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
-      Wgmma<Element, true>(output_.values, weights_[step], values.Operand(step * 16, 0), true);
-    }
-    CommitProducts();
-  }
-
-  SW_DEVICE void FinishValues(bool has_weights) {
-    WaitForProducts<0>();
-    Pin(output_.values);
-    if (has_weights) {
-      memory_.value_barriers[value_ring_.stage].Release();
-      value_ring_.Advance();
-    }
-  }
-
-  SW_DEVICE void FinishRows(const Softmax& softmax, const Assignment& assignment) {
-#pragma unroll
-    for (int row = 0; row < kThreadRows; ++row) {
-      const auto [normalizer, lse] = softmax.Finish(row, assignment.scoring.unit, assignment.sink);
-      normalizers_[row] = normalizer;
-      const int query = warp_row() + RowInWarp(row);
-      if (assignment.lse != nullptr && FirstColumn() == 0 && query < assignment.work.queries) {
-        assignment.lse[query] = lse;
+      for (int step = 0; step < kKeys / 16; ++step) {
+        Wgmma<Element, true>(output_.values, weights_[step], values.Operand(step * 16, 0),
+                             step != 0 || pending_ == Pending::kLaterTile);
       }
+      CommitProducts();
+    } else {
+      BeginProducts();
+      CommitProducts();
     }
+    pending_ = Pending::kNothing;
   }
 
   SW_DEVICE void StoreOutput(uint32_t index) {
-    const Assignment& assignment = memory_.assignments[index % kAssignmentSlots];
-    PackedRows<kTiling.value_dim> rows;
-    Normalize<Element>(output_, normalizers_, Uniform(assignment.rounding), rows);
-    if constexpr (kTiling.stages_output) {
-      StoreStaged(rows, assignment, warp_row(), memory_.outputs[warp_]);
+    const Assignment& assignment = memory_.assignment(index);
+    if (warp_row_ >= Uniform(assignment.work.queries)) return;
+    Totals totals = softmax_.Finish(assignment.scoring.unit);
+    if (Uniform(assignment.sink != -INFINITY)) totals.AddSink(assignment.sink);
+    if (Uniform(assignment.lse != nullptr)) StoreLse(totals, assignment, warp_row_);
+    if constexpr (kStagesOutput) {
+      StoreThrough<Element>(queries(index), output_, totals, assignment, warp_row_);
     } else {
-      StoreDirectly<kTiling.value_dim>(rows, assignment, warp_row());
+      StoreDirectly<Element>(output_, totals, assignment, warp_row_);
     }
   }
 
-  SW_DEVICE int warp_row() const { return warp_ * kWarpQueries; }
-  SW_DEVICE TileBarriers& query_barriers() { return memory_.query_barriers[group_]; }
+  SW_DEVICE void AwaitKeys() { memory_.key_barriers[key_ring_.stage].loaded.Wait(key_ring_.lap); }
+  SW_DEVICE void ReleaseKeys() {
+    memory_.key_barriers[key_ring_.stage].Release();
+    key_ring_.Advance();
+  }
+  SW_DEVICE void AwaitValues() {
+    memory_.value_barriers[value_ring_.stage].loaded.Wait(value_ring_.lap);
+  }
+  SW_DEVICE void ReleaseValues() {
+    memory_.value_barriers[value_ring_.stage].Release();
+    value_ring_.Advance();
+  }
+
+  SW_DEVICE auto& queries(uint32_t index) {
+    return memory_.queries[group_][index % kTiling.query_stages];
+  }
+  SW_DEVICE TileBarriers& query_barriers(uint32_t index) {
+    return memory_.query_barriers[group_][index % kTiling.query_stages];
+  }
 
   BlockMemory<kTiling>& memory_;
-  const int warp_;
   const int group_;
-  RingCursor<kTiling.key_stages> key_ring_;
-  RingCursor<kTiling.value_stages> value_ring_;
-  uint32_t queries_[kTiling.head_dim / 16][4];  // Unused unless they are kept in registers.
-  uint32_t weights_[kKeys / 16][4];             // Of the tile before.
+  const int warp_row_;  // The warp's first row within a tile of queries.
+  RingCursor<kTiling.stages> key_ring_;
+  RingCursor<kTiling.stages> value_ring_;
+  Softmax softmax_;
+  Packed weights_[kKeys / 16];
+  Pending pending_ = Pending::kNothing;
   Fragment<kTiling.value_dim> output_;
-  float normalizers_[kThreadRows] = {};  // Of the assignment before.
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

@@ -26,6 +26,10 @@ SW_DEVICE float QuadSum(float value) {
   return value + __shfl_xor_sync(kAllLanes, value, 2);
 }
 
+// 16 columns of a Fragment in pairs of 16-bit elements, as a product's A and StoreMatrices take
+// them. Pair n is of row n % 2.
+using Packed = uint32_t[4];
+
 template <int kColumns>
 struct Fragment {
   static constexpr int kRowElements = kColumns / 4;
@@ -51,21 +55,23 @@ struct Fragment {
     }
   }
 
-  SW_DEVICE void Clear() {
-    ForEach([](float& value, int, int) { value = 0; });
-  }
-
   SW_DEVICE void ScaleRows(const float (&factors)[kThreadRows]) {
     ForEach([&](float& value, int row, int) { value *= factors[row]; });
   }
 
-  // Rounds the 16 columns from `column` into the layout of a product's A, and of StoreMatrices.
-  template <class Element>
-  SW_DEVICE void Pack(int column, uint32_t (&packed)[4]) const {
+  SW_DEVICE float RowMax(int row) {
+    float pair[2] = {at(row, 0), at(row, 1)};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      packed[i] = PackPair<Element>(values[column / 2 + 2 * i], values[column / 2 + 2 * i + 1]);
-    }
+    for (int i = 2; i < kRowElements; ++i) pair[i % 2] = fmaxf(pair[i % 2], at(row, i));
+    return QuadMax(fmaxf(pair[0], pair[1]));
+  }
+
+  // Makes each pair of neighbours in the 16 columns from 16 * `step` into pack(low, high, row).
+  template <class PackOne>
+  SW_DEVICE void Pack(int step, Packed& packed, PackOne pack) const {
+#pragma unroll
+    for (int n = 0; n < 4; ++n)
+      packed[n] = pack(values[8 * step + 2 * n], values[8 * step + 2 * n + 1], n % 2);
   }
 
   float values[kColumns / 2];

@@ -17,9 +17,11 @@ __global__ __launch_bounds__(ThreadsOf(kTilings[kIndex]),
                              1) void Attention(const __grid_constant__ LaunchParameters launch) {
   constexpr Tiling kTiling = kTilings[kIndex];
   static_assert(sizeof(BlockMemory<kTiling>) <= kMaxSharedBytes);
-  static_assert(kTiling.consumers == 2 || kTiling.consumers == 3);
+
   extern __shared__ __align__(1024) std::byte shared_bytes[];
-  auto& memory = *reinterpret_cast<BlockMemory<kTiling>*>(shared_bytes);
+  // Or the address is read anew from a slow special register in every step.
+  void* const base = __cvta_shared_to_generic(Uniform(SharedAddress(shared_bytes)));
+  auto& memory = *static_cast<BlockMemory<kTiling>*>(base);
   if (threadIdx.x == 0) memory.InitBarriers();
   __syncthreads();
 

@@ -10,7 +10,7 @@
 namespace sidewarp::kernels::cuda::hopper {
 namespace {
 
-// The kernel counts tokens, and the items of one request, in 32 bits.
+// The kernel counts the items of one request in 32 bits.
 constexpr int64_t kMaxCount = int64_t{1} << 30;
 
 // The copy engine takes strides that are multiples of 16 bytes, below 2^40.
@@ -41,12 +41,15 @@ absl::Status CheckStrides(std::string_view name, const HeadTensor<Pointer>& tens
       return RefuseStep(absl::StrCat("a stride of ", name), stride, kMaxStride);
     }
   }
-  return absl::OkStatus();
+  constexpr int64_t kMaxTokenStride = kWrappingStride / kElementBytes - kStrideStep;
+  if (tensor.token_stride <= kMaxTokenStride) return absl::OkStatus();
+  return RefuseStep(absl::StrCat("the token stride of ", name), tensor.token_stride,
+                    kMaxTokenStride);
 }
 
 absl::Status CheckCounts(const AttentionProblem& problem) {
-  SW_RETURN_IF_ERROR(CheckAtMost("queries", problem.queries, kMaxCount));
-  SW_RETURN_IF_ERROR(CheckAtMost("keys", problem.keys, kMaxCount));
+  SW_RETURN_IF_ERROR(CheckAtMost("queries", problem.queries, kMaxTokens));
+  SW_RETURN_IF_ERROR(CheckAtMost("keys", problem.keys, kMaxTokens));
   constexpr int64_t kMaxPacked = (PlanMemory::kProblemBytes - sizeof(Request)) / sizeof(Segment);
   SW_RETURN_IF_ERROR(
       CheckAtMost("batch", problem.batch, problem.packed() ? kMaxPacked : kMaxCount));
@@ -63,7 +66,6 @@ absl::Status CheckLimits(const AttentionProblem& problem) {
   if (problem.dtype != DType::kFloat16 && problem.dtype != DType::kBFloat16) {
     return Refuse("dtype", NameOf(problem.dtype), "float16 and bfloat16");
   }
-  if (problem.packed()) return Refuse("cu_seqlens_q", "given", "sequences of one length only");
   if (!IsStepped(problem.head_dim, kMaxHeadDim)) {
     return RefuseStep("head_dim", problem.head_dim, kMaxHeadDim);
   }

@@ -4,12 +4,9 @@
 
 #include "kernels/cuda/hopper/block_memory.cuh"
 #include "kernels/cuda/hopper/fragment.cuh"
+#include "kernels/cuda/hopper/softmax.cuh"
 
 namespace sidewarp::kernels::cuda::hopper {
-
-// Finished rows, each 16 columns as Fragment::Pack leaves them.
-template <int kDim>
-using PackedRows = uint32_t[kDim / 16][4];
 
 // Rounds to bfloat16 by adding `addend` to the bits and truncating. A NaN could carry into its
 // sign.
@@ -20,65 +17,86 @@ SW_DEVICE uint32_t TruncatePair(float low, float high, uint32_t addend) {
   return __byte_perm(bits(low), bits(high), 0x7632);
 }
 
-template <class Element, int kDim>
-SW_DEVICE void Normalize(const Fragment<kDim>& sums, const float (&normalizers)[kThreadRows],
-                         int rounding, PackedRows<kDim>& rows) {
-  const auto pack_with = [&](auto pack) {
+// Normalises and rounds `sums`, and calls write(column, packed) for each 16 columns.
+template <class Element, int kDim, class Write>
+SW_DEVICE void WriteRows(const Fragment<kDim>& sums, const Totals& totals, int rounding,
+                         Write write) {
+  const float normalizers[kThreadRows] = {totals.Normalizer(0), totals.Normalizer(1)};
+  const auto write_all = [&](auto round) {
 #pragma unroll
-    for (int n = 0; n < kDim / 4; ++n) {
-      const float normalizer = normalizers[n % 2];
-      rows[n / 4][n % 4] =
-          pack(sums.values[2 * n] * normalizer, sums.values[2 * n + 1] * normalizer);
+    for (int step = 0; step < kDim / 16; ++step) {
+      Packed packed;
+      sums.Pack(step, packed, [&](float low, float high, int row) {
+        return round(low * normalizers[row], high * normalizers[row]);
+      });
+      write(step * 16, packed);
     }
   };
-  if (std::is_same_v<Element, __half> || rounding == kRoundToEven) {
-    pack_with([](float low, float high) { return PackPair<Element>(low, high); });
+  if (std::is_same_v<Element, __half> || Uniform(rounding) == kRoundToEven) {
+    write_all([](float low, float high) { return PackPair<Element>(low, high); });
   } else {
-    pack_with([&](float low, float high) { return TruncatePair(low, high, rounding); });
+    write_all([&](float low, float high) { return TruncatePair(low, high, rounding); });
   }
 }
 
-// Through the copy engine, which lets the warp go on at once.
-template <int kDim>
-SW_DEVICE void StoreStaged(const PackedRows<kDim>& rows, const Assignment& assignment, int warp_row,
-                           SharedTile<kWarpQueries, kDim>& staging) {
-  WaitForStoreReads();
-  __syncwarp();
-  staging.ForEachMatrices(0,
-                          [&](int step, uint32_t address) { StoreMatrices(rows[step], address); });
+// Through the warp's own rows of `tile` and the copy engine, which lets the warp go on at once.
+template <class Element, int kDim, class Tile>
+SW_DEVICE void StoreThrough(Tile& tile, const Fragment<kDim>& sums, const Totals& totals,
+                            const Assignment& assignment, int warp_row) {
+  static_assert(kDim <= Tile::kPanels * kPanelColumns);
+  const int tile_row = warp_row % kGroupQueries;
+  const uint32_t address = Opaque(tile.LaneAddress(tile_row));
+  WriteRows<Element>(sums, totals, assignment.rounding, [&](int column, const Packed& packed) {
+    StoreMatrices(packed, Tile::MoveToColumn(address, column));
+  });
   FenceForCopyEngine();
   __syncwarp();
   if (ElectLane()) {
-    const TensorOrigin origin = assignment.work.query_origin;
+    TensorOrigin origin = assignment.work.query_origin;
+    origin.token += warp_row;
     const CUtensorMap& map = assignment.request->out;
 #pragma unroll
-    for (int panel = 0; panel < staging.kPanels; ++panel) {
-      StoreBox(staging.panels[panel], map, panel * kPanelColumns, origin.token + warp_row,
-               origin.head, origin.batch);
+    for (int panel = 0; panel < kDim / kPanelColumns; ++panel) {
+      StoreBox(&tile.panels[panel][tile_row * Tile::kRowBytes], map, panel * kPanelColumns, origin);
     }
     CommitStores();
   }
 }
 
-template <int kDim>
-SW_DEVICE void StoreDirectly(const PackedRows<kDim>& rows, const Assignment& assignment,
-                             int warp_row) {
+template <class Element, int kDim>
+SW_DEVICE void StoreDirectly(const Fragment<kDim>& sums, const Totals& totals,
+                             const Assignment& assignment, int warp_row) {
   const Request& request = *assignment.request;
   const Work& work = assignment.work;
-  const int value_dim = request.value_dim;
-  std::byte* head = request.out_data + work.batch * request.out_batch_stride +
-                    work.head * request.out_head_stride + FirstColumn() * kElementBytes;
-  const int64_t token_stride = request.out_token_stride;
+  std::byte* rows[kThreadRows];
+  int columns[kThreadRows];
 #pragma unroll
   for (int row = 0; row < kThreadRows; ++row) {
     const int query = warp_row + RowInWarp(row);
-    const int columns = query < work.queries ? value_dim : 0;
-    auto* pairs = reinterpret_cast<uint32_t*>(head + (work.first_query + query) * token_stride);
-    __builtin_assume(__isGlobal(pairs));
+    rows[row] = request.out_data + work.batch * request.out_batch_stride +
+                work.head * request.out_head_stride +
+                (work.first_query + query) * request.out_token_stride +
+                FirstColumn() * kElementBytes;
+    columns[row] = query < work.queries ? request.value_dim : 0;
+  }
+  WriteRows<Element>(
+      sums, totals, assignment.rounding, [&](int first_column, const Packed& packed) {
 #pragma unroll
-    for (int column = 0; column < kDim; column += 8) {
-      if (column < columns) pairs[column / 2] = rows[column / 16][column % 16 / 4 + row];
-    }
+        for (int n = 0; n < 4; ++n) {
+          const int column = first_column + n / 2 * 8;
+          auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column * kElementBytes);
+          __builtin_assume(__isGlobal(pair));
+          if (column < columns[n % 2]) *pair = packed[n];
+        }
+      });
+}
+
+SW_DEVICE void StoreLse(const Totals& totals, const Assignment& assignment, int warp_row) {
+  // A quad's first two lanes take a row each.
+  const int row = Lane() % 4;
+  const int query = warp_row + RowInWarp(row);
+  if (row < kThreadRows && query < assignment.work.queries) {
+    assignment.lse[query] = row == 0 ? totals.Lse(0) : totals.Lse(1);
   }
 }
 

@@ -11,6 +11,12 @@
 
 namespace sidewarp::kernels::cuda::hopper {
 
+// Of q, and of k: of each sequence, or of all together if they are packed.
+inline constexpr int32_t kMaxTokens = 1 << 30;
+
+// A stride cannot be negative, but kMaxTokens of these bytes add up to 0 in a 64-bit address.
+inline constexpr int64_t kWrappingStride = int64_t{1} << 34;
+
 // Stands for a window's open side. It exceeds every position, and sums with it do not overflow.
 inline constexpr int64_t kUnbounded = int64_t{1} << 62;
 
@@ -38,7 +44,6 @@ struct Mask {
 
 // One problem.
 struct Request {
-  // All are [batch, head, token, dim]. See TensorOrigin for packed sequences.
   CUtensorMap q, k, v, out;
 
   std::byte* out_data;  // The strides count bytes.
@@ -52,8 +57,7 @@ struct Request {
   int64_t window_left;
   int64_t window_right;
   Scoring scoring;
-  int32_t queries;  // Like `keys`, of all sequences together if they are packed.
-  int32_t keys;
+  int32_t queries;  // Of all sequences together if they are packed.
   int32_t heads;
   int32_t heads_per_kv_head;
   int32_t value_dim;

@@ -46,13 +46,12 @@ int32_t RoundingOf(RoundMode mode) {
   return mode == RoundMode::kNearestAway ? 0x8000 : 0;
 }
 
-// Where a head's tiles differ in length, many heads are taken together so that a launch ends on
+// A head's tiles may differ in length. Many heads are taken together so that a launch ends on
 // short tiles, but no more than the L2 cache can hold the keys and values of.
 int32_t BandHeads(const AttentionProblem& problem, const Segment& segment, int64_t band_bytes) {
   const int64_t kv_head_bytes =
       int64_t{segment.keys} * (problem.head_dim + problem.value_dim) * kElementBytes;
-  const int64_t kv_heads =
-      problem.window_right ? std::max<int64_t>(band_bytes / (kv_head_bytes + 1), 1) : 1;
+  const int64_t kv_heads = std::max<int64_t>(band_bytes / (kv_head_bytes + 1), 1);
   return static_cast<int32_t>(
       std::min<int64_t>(kv_heads * (problem.heads / problem.kv_heads), segment.all_heads));
 }
@@ -102,7 +101,6 @@ void DescribeRequest(const AttentionProblem& problem, Request& request) {
   request.window_right = problem.window_right.value_or(kUnbounded);
   request.scoring = ScoringOf(problem);
   request.queries = static_cast<int32_t>(problem.queries);
-  request.keys = static_cast<int32_t>(problem.keys);
   request.heads = problem.heads;
   request.heads_per_kv_head = problem.heads / problem.kv_heads;
   request.value_dim = problem.value_dim;

@@ -30,7 +30,11 @@ SW_DEVICE int FindSegment(const Segment* segments, int count, int start, int64_t
   }
 }
 
-SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work& work) {
+SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work& work,
+                      int tile_keys) {
+#pragma unroll
+  for (int group = 0; group < kMaxConsumers; ++group)
+    assignment.group_tiles[group] = GroupTiles(work, group, tile_keys);
   assignment.request = &request;
   assignment.work = work;
   assignment.scoring = request.scoring;
@@ -65,15 +69,18 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
           PrefetchTensorMap(*map);
         }
       }
-      Assignment& assignment = memory.assignments[index % kAssignmentSlots];
+      Assignment& assignment = memory.assignment(index);
       Assign(assignment, request,
              LocateWork(request, segment, segment.end_item - 1 - item, kTiling.tile_queries(),
-                        kTiling.tile_keys));
-      memory.assigned[index % kAssignmentSlots].Arrive();
+                        kTiling.tile_keys),
+             kTiling.tile_keys);
+      memory.Publish(index);
 
       TensorOrigin origin = assignment.work.query_origin;
       for (int group = 0; group < kTiling.consumers; ++group, origin.token += kGroupQueries) {
-        memory.query_barriers[group].Load(memory.queries[group], index, request.q, origin);
+        const uint32_t stage = index % kTiling.query_stages;
+        memory.query_barriers[group][stage].Load(memory.queries[group][stage],
+                                                 index / kTiling.query_stages, request.q, origin);
       }
       memory.work_wanted.Wait(index);
     }
@@ -81,8 +88,8 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
     ++index;
   }
   if (ElectLane()) {
-    memory.assignments[index % kAssignmentSlots].request = nullptr;
-    memory.assigned[index % kAssignmentSlots].Arrive();
+    memory.assignment(index).request = nullptr;
+    memory.Publish(index);
   }
 }
 

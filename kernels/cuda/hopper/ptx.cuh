@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/cuda/hopper/work.h"
+
 #define SW_DEVICE __device__ __forceinline__
 
 namespace sidewarp::kernels::cuda::hopper {
@@ -118,22 +120,22 @@ SW_DEVICE void PrefetchTensorMap(const CUtensorMap& map) {
 }
 
 // Elements outside the tensor arrive as zeros, and count towards the barrier's bytes.
-SW_DEVICE void LoadBox(void* to, const CUtensorMap& map, int dim, int token, int head, int batch,
+SW_DEVICE void LoadBox(void* to, const CUtensorMap& map, int column, TensorOrigin at,
                        Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(SharedAddress(to)),
-      "l"(&map), "r"(dim), "r"(token), "r"(head), "r"(batch), "r"(barrier.address())
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(SharedAddress(to)),
+      "l"(&map), "r"(column), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind),
+      "r"(barrier.address())
       : "memory");
 }
 
 // Elements outside the tensor are dropped.
-SW_DEVICE void StoreBox(const void* from, const CUtensorMap& map, int dim, int token, int head,
-                        int batch) {
+SW_DEVICE void StoreBox(const void* from, const CUtensorMap& map, int column, TensorOrigin at) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
-          SharedAddress(from)),
-      "l"(&map), "r"(dim), "r"(token), "r"(head), "r"(batch)
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+      " [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(SharedAddress(from)),
+      "l"(&map), "r"(column), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind)
       : "memory");
 }
 
@@ -145,13 +147,6 @@ SW_DEVICE void WaitForStoreReads() {
 }
 
 // Four 8 x 8 matrices of 16-bit elements. Lane i gives the address of row i % 8 of matrix i / 8.
-SW_DEVICE void LoadMatrices(uint32_t (&to)[4], uint32_t address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(address)
-               : "memory");
-}
-
 SW_DEVICE void StoreMatrices(const uint32_t (&from)[4], uint32_t address) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(from[0]),
                "r"(from[1]), "r"(from[2]), "r"(from[3]), "r"(address)

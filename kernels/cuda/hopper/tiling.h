@@ -10,26 +10,46 @@ inline constexpr int kElementBytes = 2;
 inline constexpr int kPanelColumns = 64;  // Elements in one swizzled row of shared memory.
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kGroupQueries = 64;  // Of one consumer warpgroup.
+inline constexpr int kMaxConsumers = 3;
 
 struct Tiling {
   int head_dim;
   int value_dim;
   int consumers;  // Warpgroups.
   int tile_keys;
-  int key_stages;
-  int value_stages;
-  bool queries_in_registers;
-  bool stages_output;  // Whether shared memory has room to hand the output to the copy engine.
+  int stages;  // Of keys, and of values.
+  // With two, queries arrive early, and their tile later hands the output to the copy engine.
+  int query_stages;
 
   constexpr int tile_queries() const { return consumers * kGroupQueries; }
 };
 
 // A problem takes the first that is wide enough. Columns that it lacks are loaded as zeros.
 inline constexpr std::array kTilings = {
-    Tiling{64, 64, 2, 128, 4, 4, true, true},
-    Tiling{128, 128, 2, 128, 3, 2, true, true},
-    Tiling{192, 128, 2, 96, 2, 2, false, true},
-    Tiling{256, 256, 2, 80, 2, 2, false, false},
+    Tiling{.head_dim = 64,
+           .value_dim = 64,
+           .consumers = 3,
+           .tile_keys = 128,
+           .stages = 4,
+           .query_stages = 2},
+    Tiling{.head_dim = 128,
+           .value_dim = 128,
+           .consumers = 3,
+           .tile_keys = 80,
+           .stages = 3,
+           .query_stages = 2},
+    Tiling{.head_dim = 192,
+           .value_dim = 128,
+           .consumers = 2,
+           .tile_keys = 96,
+           .stages = 2,
+           .query_stages = 2},
+    Tiling{.head_dim = 256,
+           .value_dim = 256,
+           .consumers = 2,
+           .tile_keys = 80,
+           .stages = 2,
+           .query_stages = 1},
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

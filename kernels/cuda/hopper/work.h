@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/hopper/plan.h"
+#include "kernels/cuda/hopper/tiling.h"
 
 namespace sidewarp::kernels::cuda::hopper {
 
@@ -14,6 +15,7 @@ struct TensorOrigin {
   int32_t token;
   int32_t head;
   int32_t batch;
+  int32_t rewind;  // See PackedOrigin.
 };
 
 // Row r of a tile of queries sees keys first + r to last + r, of those from 0 to below `count`.
@@ -43,34 +45,48 @@ struct Work {
 
 constexpr int32_t CountTiles(int32_t length, int32_t tile) { return (length + tile - 1) / tile; }
 
+// How many of the tiles of keys one warpgroup needs, from the first on. At least 1.
+constexpr int32_t GroupTiles(const Work& work, int32_t group, int32_t tile_keys) {
+  const int32_t first_row = group * kGroupQueries;
+  const int32_t end_row = std::min(first_row + kGroupQueries, work.queries);
+  const int32_t keys = end_row > first_row ? work.visible.End(end_row) - work.first_key : 0;
+  return CountTiles(std::max(keys, 1), tile_keys);
+}
+
 // A tile must not reach from one packed sequence into the next, but the copy engine clips only at a
-// tensor map's bounds. So a packed map starts `all_tokens` before its tensor and has a batch stride
-// of one token: the batch index then slides any sequence's end onto the map's bound.
-constexpr TensorOrigin PackedOrigin(TensorOrigin in_sequence, int32_t sequence_start,
-                                    int32_t sequence_tokens, int32_t all_tokens) {
-  return {.token = all_tokens - sequence_tokens + in_sequence.token,
+// tensor map's bounds. So a packed map has kMaxTokens tokens, of which a sequence is the last few.
+// A step along its batch axis moves one token forward and a step along its rewind axis one token
+// back, which puts that bound at the sequence's end.
+constexpr TensorOrigin PackedOrigin(TensorOrigin in_sequence, int32_t start, int32_t tokens) {
+  return {.token = kMaxTokens - tokens + in_sequence.token,
           .head = in_sequence.head,
-          .batch = sequence_start + sequence_tokens};
+          .batch = start + tokens,
+          .rewind = kMaxTokens};
 }
 
 // The item that is `from_end` before the last of its segment. Counting from the end makes the band
 // that lacks heads the first, and leaves the shortest causal tiles for last.
 constexpr Work LocateWork(const Request& request, const Segment& segment, uint32_t from_end,
                           int32_t tile_queries, int32_t tile_keys) {
-  const uint32_t band_items = segment.band_heads * CountTiles(segment.queries, tile_queries);
+  const int32_t tiles = CountTiles(segment.queries, tile_queries);
+  const uint32_t band_items = segment.band_heads * tiles;
   const uint32_t later_heads = from_end / band_items * segment.band_heads;
   const uint32_t in_band = from_end % band_items;
   const uint32_t band_heads =
       std::min<uint32_t>(segment.band_heads, segment.all_heads - later_heads);
   const uint32_t any_head = segment.all_heads - 1 - later_heads - in_band % band_heads;
-  const auto query = static_cast<int32_t>(in_band / band_heads * tile_queries);
+  // The tile that lacks rows is the first, as it is the cheapest if causal. It ends with a warp.
+  const int32_t spare_rows = (tiles * tile_queries - segment.queries) / kWarpQueries * kWarpQueries;
+  const int32_t end_query =
+      static_cast<int32_t>(in_band / band_heads + 1) * tile_queries - spare_rows;
+  const int32_t query = std::max(end_query - tile_queries, 0);
 
   Work work = {};
   work.position = segment.q_offset + query;
   work.batch = static_cast<int32_t>(any_head / request.heads);
   work.head = static_cast<int32_t>(any_head % request.heads);
   work.first_query = segment.first_query + query;
-  work.queries = std::min(tile_queries, segment.queries - query);
+  work.queries = std::min(end_query, segment.queries) - query;
 
   const auto near_keys = [&](int64_t key) {
     return static_cast<int32_t>(std::clamp<int64_t>(key, -tile_queries, segment.keys));
@@ -86,9 +102,8 @@ constexpr Work LocateWork(const Request& request, const Segment& segment, uint32
   work.key_origin = {
       .token = work.first_key, .head = work.head / request.heads_per_kv_head, .batch = work.batch};
   if (request.packed) {
-    work.query_origin =
-        PackedOrigin(work.query_origin, segment.first_query, segment.queries, request.queries);
-    work.key_origin = PackedOrigin(work.key_origin, segment.first_key, segment.keys, request.keys);
+    work.query_origin = PackedOrigin(work.query_origin, segment.first_query, segment.queries);
+    work.key_origin = PackedOrigin(work.key_origin, segment.first_key, segment.keys);
   }
   // Queries that see nothing still pass through the pipeline, with a tile from outside the tensor.
   if (keys <= 0) work.key_origin.token = -tile_keys;

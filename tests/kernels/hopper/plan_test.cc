@@ -1,0 +1,197 @@
+// The parts of the Hopper backend that need no GPU: what it accepts, and how it cuts up a launch.
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <random>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/cuda/hopper/limits.h"
+#include "kernels/cuda/hopper/planner.h"
+#include "kernels/cuda/hopper/work.h"
+
+namespace sidewarp::kernels::cuda::hopper {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr Tiling kTiling = kTilings[1];
+
+AttentionProblem Plain(int64_t batch, int32_t heads, int64_t tokens) {
+  return {.dtype = DType::kBFloat16,
+          .batch = batch,
+          .queries = tokens,
+          .keys = tokens,
+          .heads = heads,
+          .kv_heads = heads,
+          .head_dim = kTiling.head_dim,
+          .value_dim = kTiling.value_dim};
+}
+
+struct Item {
+  Segment segment;
+  Work work;
+};
+
+// In the order in which blocks take them.
+std::vector<Item> ItemsOf(const std::vector<AttentionProblem>& problems, int64_t band_bytes) {
+  std::vector<const AttentionProblem*> pointers;
+  std::vector<Request> requests(problems.size());
+  size_t bytes = 0;
+  for (const AttentionProblem& problem : problems) {
+    DescribeRequest(problem, requests[pointers.size()]);
+    pointers.push_back(&problem);
+    bytes += PlanBytesOf(problem) - sizeof(Request);
+  }
+  std::vector<Segment> room(bytes / sizeof(Segment));
+  std::vector<Item> items;
+  for (const Segment& segment : PlanSegments(pointers, kTiling, band_bytes, room.data())) {
+    while (std::ssize(items) < segment.end_item) {
+      items.push_back({segment, LocateWork(requests[segment.request], segment,
+                                           segment.end_item - 1 - items.size(),
+                                           kTiling.tile_queries(), kTiling.tile_keys)});
+    }
+  }
+  return items;
+}
+
+class HopperPlanTest : public ::testing::TestWithParam<int> {
+ protected:
+  HopperPlanTest() {
+    for (int64_t count = Draw(1, 6); count > 0; --count) problems_.push_back(DrawProblem());
+    items_ = ItemsOf(problems_, Draw(0, 1 << 20));
+  }
+
+  int64_t Draw(int64_t low, int64_t high) {
+    return std::uniform_int_distribution(low, high)(random_);
+  }
+
+  std::span<const int64_t> DrawStarts(int64_t batch, int64_t tokens) {
+    std::vector<int64_t>& starts = starts_.emplace_back(std::vector<int64_t>{0, tokens});
+    while (std::ssize(starts) <= batch) starts.push_back(Draw(0, tokens));
+    std::ranges::sort(starts);
+    return starts;
+  }
+
+  AttentionProblem DrawProblem() {
+    AttentionProblem problem = Plain(Draw(1, 3), static_cast<int32_t>(Draw(1, 3)), Draw(1, 400));
+    problem.heads *= static_cast<int32_t>(Draw(1, 3));
+    problem.keys = std::max<int64_t>(Draw(-50, 500), 0);
+    const auto maybe = [&](int64_t low, int64_t high) -> std::optional<int64_t> {
+      if (Draw(0, 1) == 0) return std::nullopt;
+      return Draw(0, 7) == 0 ? kMaxPosition : Draw(low, high);
+    };
+    problem.q_offset = maybe(-300, 600);
+    problem.window_left = maybe(0, 200);
+    problem.window_right = maybe(0, 200);
+    if (Draw(0, 2) == 0) {
+      problem.query_starts = DrawStarts(problem.batch, problem.queries);
+      problem.key_starts = DrawStarts(problem.batch, problem.keys);
+    }
+    return problem;
+  }
+
+  std::mt19937 random_{static_cast<uint32_t>(GetParam())};
+  std::deque<std::vector<int64_t>> starts_;
+  std::vector<AttentionProblem> problems_;
+  std::vector<Item> items_;
+};
+
+TEST_P(HopperPlanTest, EveryRowBelongsToOneItem) {
+  std::set<std::tuple<int32_t, int32_t, int32_t, int32_t>> rows;
+  for (const auto& [segment, work] : items_) {
+    const AttentionProblem& problem = problems_[segment.request];
+    ASSERT_LT(work.batch, problem.packed() ? 1 : problem.batch);
+    ASSERT_LE(work.first_query + work.queries, problem.queries);
+    // A warp stores all its rows, unless the sequence ends before them.
+    ASSERT_TRUE(work.queries % kWarpQueries == 0 ||
+                work.first_query + work.queries == segment.first_query + segment.queries);
+    for (int32_t row = 0; row < work.queries; ++row) {
+      ASSERT_TRUE(
+          rows.emplace(segment.request, work.batch, work.head, work.first_query + row).second);
+    }
+  }
+  int64_t expected = 0;
+  for (const AttentionProblem& problem : problems_) {
+    expected += (problem.packed() ? 1 : problem.batch) * problem.heads * problem.queries;
+  }
+  EXPECT_EQ(std::ssize(rows), expected);
+}
+
+TEST_P(HopperPlanTest, AnItemLoadsTheKeysThatItsRowsSeeAndNoSpareTile) {
+  for (const auto& [segment, work] : items_) {
+    const AttentionProblem& problem = problems_[segment.request];
+    const int64_t first_position = problem.q_offset.value_or(segment.keys - segment.queries) +
+                                   work.first_query - segment.first_query;
+    int32_t lowest = segment.keys;
+    int32_t highest = -1;
+    for (int32_t row = 0; row < work.queries; ++row) {
+      for (int32_t key = 0; key < segment.keys; ++key) {
+        const int64_t behind = first_position + row - key;
+        const bool seen = behind <= problem.window_left.value_or(behind) &&
+                          -behind <= problem.window_right.value_or(-behind);
+        if (seen != (key >= work.visible.Begin(row) && key < work.visible.End(row + 1))) {
+          FAIL() << "row " << row << ", key " << key;
+        }
+        if (!seen) continue;
+        lowest = std::min(lowest, key);
+        highest = std::max(highest, key);
+        const int32_t tiles = GroupTiles(work, row / kGroupQueries, kTiling.tile_keys);
+        if (key >= work.first_key + tiles * kTiling.tile_keys || tiles > work.key_tiles) {
+          FAIL() << "row " << row << " sees key " << key << " but takes " << tiles << " tiles";
+        }
+      }
+    }
+    if (highest < 0) {
+      EXPECT_EQ(work.key_tiles, 1);
+      EXPECT_EQ(work.key_origin.token, -kTiling.tile_keys);
+    } else {
+      EXPECT_EQ(work.first_key, lowest);
+      EXPECT_EQ(work.key_tiles, (highest - lowest) / kTiling.tile_keys + 1);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, HopperPlanTest, ::testing::Range(0, 12));
+
+TEST(HopperOrderTest, LongerItemsComeFirstWhenAllHeadsFitTheCache) {
+  AttentionProblem causal = Plain(2, 3, 1000);
+  causal.window_right = 0;
+  std::vector<int32_t> lengths;
+  for (const Item& item : ItemsOf({Plain(1, 2, 50), causal, Plain(1, 1, 3000)}, 1 << 30)) {
+    lengths.push_back(item.work.key_tiles);
+  }
+  EXPECT_TRUE(std::ranges::is_sorted(lengths, std::greater()));
+}
+
+TEST(HopperLimitsTest, APlanDoesNotGrowWithBatchOrHeads) {
+  const AttentionProblem huge = Plain(65536, 128, 1);
+  EXPECT_EQ(CheckLimits(huge), absl::OkStatus());
+  EXPECT_EQ(PlanBytesOf(huge), PlanBytesOf(Plain(1, 1, 1)));
+}
+
+TEST(HopperLimitsTest, ARefusalNamesTheFieldItsValueAndTheRule) {
+  const auto expect_refusal = [](const std::string& message, auto change) {
+    AttentionProblem problem = Plain(1, 1, 1);
+    change(problem);
+    const absl::Status status = CheckLimits(problem);
+    EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument);
+    EXPECT_THAT(status.message(), HasSubstr(message));
+  };
+  expect_refusal("dtype is float32; the hopper backend takes float16 and bfloat16",
+                 [](auto& p) { p.dtype = DType::kFloat32; });
+  expect_refusal("head_dim is 20; the hopper backend takes multiples of 8",
+                 [](auto& p) { p.head_dim = 20; });
+  expect_refusal("value_dim is 1;", [](auto& p) { p.value_dim = 1; });
+  expect_refusal("a stride of k is 132;", [](auto& p) { p.k.token_stride = 132; });
+  expect_refusal("keys is 2147483648; the hopper backend takes at most",
+                 [](auto& p) { p.keys = int64_t{1} << 31; });
+  expect_refusal("batch x heads is 4294967296;", [](auto& p) { p.batch = p.heads = 65536; });
+}
+
+}  // namespace
+}  // namespace sidewarp::kernels::cuda::hopper
