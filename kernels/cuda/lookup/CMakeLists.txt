@@ -1,3 +1,4 @@
 sidewarp_library(sidewarp_cuda_lookup
-  SOURCES lookup.cc
-  PUBLIC sidewarp_cuda_runtime)
+  SOURCES lookup.cu
+  PUBLIC sidewarp_cuda_runtime
+  PRIVATE sidewarp_wave)
