@@ -1,0 +1,165 @@
+#include "tests/kernels/lookup/lookup_fixture.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "absl/log/check.h"
+#include "sidewarp/narrow_float.h"
+
+namespace sidewarp::testing {
+namespace {
+
+using kernels::Allocation;
+using kernels::LookupFeature;
+using kernels::LookupProblem;
+
+// As a float of any type it is a large finite number, and as an id it is outside every table.
+constexpr std::byte kPoison{0x7B};
+constexpr size_t kGuardBytes = 48;
+
+// The bytes of all of a launch's tensors, each between guards and no more aligned than is promised.
+class Image {
+ public:
+  size_t Reserve(size_t size) {
+    const size_t start = bytes_.size();
+    const size_t padding = -size % kernels::kTensorAlignment;
+    bytes_.resize(start + size + padding + kGuardBytes, kPoison);
+    return start;
+  }
+
+  template <class T>
+  size_t Add(const std::vector<T>& values) {
+    const size_t start = Reserve(values.size() * sizeof(T));
+    std::ranges::copy(std::as_bytes(std::span(values)), &bytes_[start]);
+    return start;
+  }
+
+  std::vector<std::byte>& bytes() { return bytes_; }
+
+ private:
+  std::vector<std::byte> bytes_ = std::vector<std::byte>(kGuardBytes, kPoison);
+};
+
+// Where a lookup's tensors are in the image.
+struct Placed {
+  std::vector<int64_t> host_offsets;
+  size_t offsets, ids, weights, out, out_bytes, report;
+};
+
+Placed Place(const LookupCase& lookup, Image& image) {
+  Placed placed{.host_offsets = std::vector<int64_t>(lookup.lengths.size() + 1)};
+  std::partial_sum(lookup.lengths.begin(), lookup.lengths.end(), &placed.host_offsets[1]);
+  placed.offsets = image.Add(placed.host_offsets);
+  placed.ids = lookup.id_dtype == DType::kInt64
+                   ? image.Add(lookup.ids)
+                   : image.Add(std::vector<int32_t>(lookup.ids.begin(), lookup.ids.end()));
+  placed.weights = image.Add(lookup.weights);
+  placed.out_bytes = lookup.batch() * lookup.width() * SizeOf(lookup.out_dtype);
+  placed.out = image.Reserve(placed.out_bytes);
+  placed.report = image.Add(std::vector<kernels::BadIdReport>(1));
+  return placed;
+}
+
+std::span<const LookupFeature> Intern(const std::vector<Feature>& features,
+                                      std::vector<std::vector<LookupFeature>>& lists) {
+  const auto same = [](const Feature& a, const LookupFeature& b) {
+    return a.table->view.rows == b.table.rows && a.pooling == b.pooling;
+  };
+  for (const std::vector<LookupFeature>& list : lists) {
+    if (std::ranges::equal(features, list, same)) return list;
+  }
+  std::vector<LookupFeature>& list = lists.emplace_back();
+  for (const Feature& feature : features) list.push_back({feature.table->view, feature.pooling});
+  return list;
+}
+
+}  // namespace
+
+void LookupFixture::SetUp() {
+  DeviceTest::SetUp();
+  if (IsSkipped() || HasFatalFailure()) return;
+  stream_ = device().CreateStream().value();
+  plan_ = kernels::PlanBuffer::Create(device()).value();
+}
+
+void LookupFixture::Copy(void* to, const void* from, size_t bytes) {
+  CHECK_OK(stream_->Copy(to, from, bytes));
+  CHECK_OK(stream_->Synchronize());
+}
+
+std::shared_ptr<const Table> LookupFixture::MakeTable(DType dtype, int dim,
+                                                      std::span<const float> values,
+                                                      int64_t unwritten_rows) {
+  const std::vector<std::byte> bytes = EncodeFloats(values, dtype);
+  const size_t start = unwritten_rows * dim * SizeOf(dtype);
+  const Allocation& memory =
+      tables_.emplace_back(device().Allocate(std::max<size_t>(start + bytes.size(), 1)).value());
+  Copy(memory.data() + start, bytes.data(), bytes.size());
+  return std::make_shared<Table>(
+      Table{.view = {.rows = memory.data(),
+                     .row_count = unwritten_rows + std::ssize(values) / dim,
+                     .dim = dim,
+                     .dtype = dtype},
+            .values = DecodeFloats(bytes, dtype)});
+}
+
+std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> lookups) {
+  Image image;
+  std::vector<Placed> places;
+  for (const LookupCase& lookup : lookups) places.push_back(Place(lookup, image));
+
+  // One copy of the image on each side. A lookup uses one of them.
+  const std::vector<std::byte>& before = image.bytes();
+  const Allocation on_host = kernels::MapHostMemory(before.size()).value();
+  const Allocation pinned = device().RegisterHostMemory(on_host.data(), on_host.size()).value();
+  const Allocation on_device = device().Allocate(before.size()).value();
+  std::ranges::copy(before, on_host.data());
+  Copy(on_device.data(), before.data(), before.size());
+
+  std::vector<std::vector<LookupFeature>> feature_lists;
+  std::vector<LookupProblem> problems(lookups.size());
+  std::vector<const LookupProblem*> pointers;
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    const LookupCase& lookup = lookups[i];
+    const Placed& at = places[i];
+    std::byte* const base = lookup.in_host_memory ? on_host.data() : on_device.data();
+    problems[i] = {
+        .features = Intern(lookup.features, feature_lists),
+        .batch = lookup.batch(),
+        .offsets = reinterpret_cast<int64_t*>(base + at.offsets),
+        .host_offsets = at.host_offsets,
+        .ids = base + at.ids,
+        .id_dtype = lookup.id_dtype,
+        .id_count = std::ssize(lookup.ids),
+        .weights = lookup.weights.empty() ? nullptr : reinterpret_cast<float*>(base + at.weights),
+        .padding_id = lookup.padding_id,
+        .out = base + at.out,
+        .out_dtype = lookup.out_dtype,
+        .report = reinterpret_cast<kernels::BadIdReport*>(on_host.data() + at.report)};
+    CHECK_OK(device().lookup().Check(problems[i]));
+    pointers.push_back(&problems[i]);
+  }
+  CHECK_OK(device().lookup().Launch(pointers, plan_.memory(), *stream_));
+  std::vector<std::byte> downloaded(before.size());
+  Copy(downloaded.data(), on_device.data(), downloaded.size());
+
+  // With the results taken out and the old bytes put back, nothing may have changed.
+  const auto take = [&before](std::byte* after, size_t start, size_t size, void* result) {
+    std::memcpy(result, after + start, size);
+    std::memcpy(after + start, &before[start], size);
+  };
+  std::vector<LookupResult> results(lookups.size());
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    const Placed& at = places[i];
+    results[i].out.resize(at.out_bytes);
+    take(lookups[i].in_host_memory ? on_host.data() : downloaded.data(), at.out, at.out_bytes,
+         results[i].out.data());
+    take(on_host.data(), at.report, sizeof(kernels::BadIdReport), &results[i].report);
+  }
+  EXPECT_EQ(std::memcmp(on_host.data(), before.data(), before.size()), 0) << "a stray write";
+  EXPECT_EQ(std::memcmp(downloaded.data(), before.data(), before.size()), 0) << "a stray write";
+  return results;
+}
+
+}  // namespace sidewarp::testing

@@ -1,0 +1,205 @@
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "gmock/gmock.h"
+#include "sidewarp/narrow_float.h"
+#include "tests/kernels/lookup/lookup_fixture.h"
+#include "tests/kernels/lookup/random_cases.h"
+
+namespace sidewarp::testing {
+namespace {
+
+using kernels::Pooling;
+using ::testing::ElementsAre;
+using ::testing::IsNan;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+class LookupTest : public LookupFixture {
+ protected:
+  std::shared_ptr<const Table> OneFiveNine() { return MakeTable(DType::kFloat32, 1, {{1, 5, 9}}); }
+
+  std::shared_ptr<const Table> RandomTable(DType dtype, int dim, size_t rows) {
+    return MakeTable(dtype, dim, random_.Floats(rows * dim));
+  }
+
+  // Every type, at dims on both sides of each vector's and wave's width, and a table with no rows.
+  std::vector<std::shared_ptr<const Table>> AssortedTables() {
+    std::vector tables = {RandomTable(DType::kFloat16, 16, 0)};
+    for (const DType dtype : kFloatTypes) {
+      for (const int dim : {1, 2, 3, 4, 8, 12, 16, 24, 33, 50, 64, 100, 128, 136, 256, 301, 520}) {
+        tables.push_back(RandomTable(dtype, dim, random_.Between(1, 200)));
+      }
+    }
+    return tables;
+  }
+
+  std::vector<float> Values(const LookupCase& lookup) {
+    return DecodeFloats(Launch(lookup).out, lookup.out_dtype);
+  }
+
+  // Checks every lookup of a fused launch, and that every `step`th has the same bits when alone.
+  void CheckFused(std::span<const LookupCase> lookups, size_t step = 1) {
+    const std::vector<LookupResult> fused = Launch(lookups);
+    for (size_t i = 0; i < lookups.size() && !HasFailure(); ++i) {
+      SCOPED_TRACE(::testing::Message() << "lookup " << i << " of " << lookups.size());
+      ExpectCorrect(lookups[i], fused[i]);
+      if (i % step != 0) continue;
+      LookupCase moved = lookups[i];
+      moved.in_host_memory = !moved.in_host_memory;
+      const LookupResult alone = Launch(moved);
+      EXPECT_TRUE(alone.out == fused[i].out) << "the bits differ when it runs alone";
+      EXPECT_EQ(alone.report.count, fused[i].report.count);
+      EXPECT_EQ(alone.report.first_position, fused[i].report.first_position);
+    }
+  }
+
+  RandomCases random_{/*seed=*/1};
+};
+
+TEST_P(LookupTest, TwoFeaturesShareATableAndPoolDifferently) {
+  const auto w = OneFiveNine();
+  EXPECT_THAT(Values({.features = {{w, Pooling::kSum}, {w, Pooling::kMean}, {w, Pooling::kMax}},
+                      .ids = {0, 2, 0, 2, 0, 2},
+                      .lengths = {2, 2, 2}}),
+              ElementsAre(10, 5, 9));
+}
+
+TEST_P(LookupTest, ABagWithNoRowsGivesZeros) {
+  const auto w = OneFiveNine();
+  for (const Pooling pooling : {Pooling::kSum, Pooling::kMean, Pooling::kMax}) {
+    EXPECT_THAT(
+        Values({.features = {{w, pooling}}, .ids = {1, 0}, .lengths = {0, 1, 1}, .padding_id = 0}),
+        ElementsAre(0, 5, 0));
+    EXPECT_THAT(Values({.features = {{w, pooling}}, .lengths = {0}}), ElementsAre(0));
+  }
+}
+
+TEST_P(LookupTest, PaddingIsSkippedAndStaysOutOfTheMean) {
+  const auto w = OneFiveNine();
+  EXPECT_THAT(
+      Values(
+          {.features = {{w, Pooling::kMean}}, .ids = {0, 1, 2}, .lengths = {3}, .padding_id = 1}),
+      ElementsAre(5));
+  EXPECT_THAT(
+      Values({.features = {{w}}, .ids = {0, -1, 2, 1}, .lengths = {3, 1}, .padding_id = -1}),
+      ElementsAre(10, 5));
+}
+
+TEST_P(LookupTest, PaddingIsComparedInSixtyFourBits) {
+  EXPECT_THAT(Values({.features = {{OneFiveNine()}},
+                      .ids = {1},
+                      .lengths = {1},
+                      .padding_id = (int64_t{1} << 32) + 1,
+                      .id_dtype = DType::kInt32}),
+              ElementsAre(5));
+}
+
+TEST_P(LookupTest, BadIdsAreReportedToTheirOwnLookupAndLeftOut) {
+  const std::vector<Feature> mean = {{OneFiveNine(), Pooling::kMean}};
+  const LookupCase good = {.features = mean, .ids = {1}, .lengths = {1}};
+  const LookupCase bad = {.features = mean, .ids = {0, 2, 3, 1, -1}, .lengths = {3, 2}};
+  const std::vector<LookupResult> results = Launch({{good, bad, good}});
+  EXPECT_THAT(DecodeFloats(results[1].out, DType::kFloat32), ElementsAre(5, 5));
+  EXPECT_EQ(results[1].report.count, 2);
+  EXPECT_EQ(results[1].report.first_position, 2);
+  ExpectCorrect(good, results[0]);
+  ExpectCorrect(good, results[2]);
+  ExpectCorrect(good, Launch(good));
+}
+
+TEST_P(LookupTest, NansAndInfinitiesReachOnlyTheBagsThatNameThem) {
+  for (const DType dtype : kFloatTypes) {
+    const auto w = MakeTable(dtype, 1, {{std::nanf(""), -3, -kInfinity, 2}});
+    LookupCase lookup = {.features = {{w, Pooling::kMax}},
+                         .ids = {0, 3, 3, 0, 2, 1, 7, 2},
+                         .lengths = {2, 2, 1, 3},
+                         .out_dtype = dtype};
+    EXPECT_THAT(Values(lookup), ElementsAre(IsNan(), IsNan(), -kInfinity, -3));
+    lookup.features[0].pooling = Pooling::kSum;
+    lookup.padding_id = 2;
+    lookup.weights = {1, 1, 1, 0, std::nanf(""), 2, kInfinity, kInfinity};
+    EXPECT_THAT(Values(lookup), ElementsAre(IsNan(), IsNan(), 0, -6));
+  }
+}
+
+TEST_P(LookupTest, RandomFusedLookupsMatchTheReferenceAndTheirSoloBits) {
+  const auto tables = AssortedTables();
+  for (int round = 0; round < 24 && !HasFailure(); ++round) {
+    SCOPED_TRACE(::testing::Message() << "round " << round);
+    std::vector<LookupCase> lookups(random_.Between(1, 6));
+    for (LookupCase& lookup : lookups) {
+      const int64_t batch = random_.Between(1, 1 << random_.Between(0, 6));
+      lookup = random_.Lookup(random_.Features(tables, 1 + round % 8), batch, /*longest=*/300);
+    }
+    CheckFused(lookups);
+  }
+}
+
+TEST_P(LookupTest, LargeBatchesAndLongBags) {
+  for (const auto& table : AssortedTables()) {
+    if (table->view.dim > 128 || random_.Between(0, 2) != 0) continue;
+    CheckFused({{random_.Lookup(random_.Features({{table}}, 3), /*batch=*/3001, /*longest=*/3),
+                 random_.Lookup(random_.Features({{table}}, 2), /*batch=*/40, /*longest=*/3000)}});
+  }
+}
+
+TEST_P(LookupTest, ASamplesBitsDoNotDependOnTheRestOfItsBatch) {
+  for (const auto& table : AssortedTables()) {
+    const LookupCase all = random_.Lookup({{table}}, /*batch=*/70, /*longest=*/600);
+    LookupCase first = all;
+    first.lengths.resize(5);
+    first.ids.resize(std::reduce(first.lengths.begin(), first.lengths.end()));
+    if (!first.weights.empty()) first.weights.resize(first.ids.size());
+    const std::vector<std::byte> few = Launch(first).out;
+    EXPECT_TRUE(std::equal(few.begin(), few.end(), Launch(all).out.begin()))
+        << "dim " << table->view.dim;
+  }
+}
+
+TEST_P(LookupTest, ManySmallLookupsShareALaunch) {
+  const auto tables = AssortedTables();
+  const std::vector<Feature> lists[] = {random_.Features(tables, 26), random_.Features(tables, 26),
+                                        random_.Features(tables, 1)};
+  for (const size_t count : {2, 7, 30, 300}) {
+    std::vector<LookupCase> lookups(count);
+    for (LookupCase& lookup : lookups) {
+      lookup = random_.Lookup(lists[random_.Between(0, 2)], random_.Between(1, 2), /*longest=*/20);
+    }
+    CheckFused(lookups, /*step=*/11);
+  }
+}
+
+TEST_P(LookupTest, ThousandsOfFeatures) {
+  const auto features = random_.Features(AssortedTables(), 2500);
+  CheckFused({{random_.Lookup(features, /*batch=*/1, /*longest=*/3),
+               random_.Lookup(features, /*batch=*/5, /*longest=*/3)}});
+}
+
+TEST_P(LookupTest, EveryRowIsWholeAtDim1280AndBatch4096) {
+  const LookupCase lookup =
+      random_.Lookup({{RandomTable(DType::kFloat16, 1280, 50)}}, /*batch=*/4096, /*longest=*/3);
+  ExpectCorrect(lookup, Launch(lookup));
+}
+
+TEST_P(LookupTest, TheLastRowOfATableOfMoreThanTwoToThe32ElementsIsThatRow) {
+  constexpr int64_t kElements = int64_t{1} << 32;
+  if (!device().info().is_host && device().info().free_memory_bytes < 5 * kElements) {
+    GTEST_SKIP() << "skipped: it needs 20 GiB of device memory";
+  }
+  for (const int dim : {1, 128}) {
+    const std::vector<float> row = random_.Floats(dim);
+    const auto table = MakeTable(DType::kFloat16, dim, row, /*unwritten_rows=*/kElements / dim);
+    EXPECT_EQ(Values({.features = {{table}},
+                      .ids = {table->view.row_count - 1},
+                      .lengths = {1},
+                      .id_dtype = dim == 1 ? DType::kInt64 : DType::kInt32}),
+              table->values);
+  }
+}
+
+SW_INSTANTIATE_ON_DEVICES(LookupTest);
+
+}  // namespace
+}  // namespace sidewarp::testing

@@ -1,0 +1,102 @@
+// The host half of the GPU kernel, which needs no GPU.
+#include "kernels/wave/lookup/planner.h"
+
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/allocation.h"
+
+namespace sidewarp::kernels::wave::lookup {
+namespace {
+
+using ::testing::HasSubstr;
+
+// Launches nothing, and stands in for a stream in order to count what is copied.
+class LookupPlannerTest : public ::testing::Test, private Stream {
+ protected:
+  // Bags of 20 ids.
+  LookupProblem Problem(std::span<const LookupFeature> features, int64_t batch) {
+    std::vector<int64_t>& offsets = offsets_.emplace_back(features.size() * batch + 1);
+    for (int64_t bag = 0; bag < std::ssize(offsets); ++bag) offsets[bag] = 20 * bag;
+    return {
+        .features = features, .batch = batch, .host_offsets = offsets, .id_count = offsets.back()};
+  }
+
+  size_t BytesCopiedFor(const std::vector<LookupProblem>& problems) {
+    std::vector<const LookupProblem*> pointers;
+    pointers.reserve(problems.size());
+    for (const LookupProblem& problem : problems) pointers.push_back(&problem);
+    const Allocation plan = MapHostMemory(PlanMemory::kBytes).value();
+    copied_ = 0;
+    EXPECT_TRUE(
+        kernel_->Launch(pointers, {.host = plan.data(), .device = plan.data()}, *this).ok());
+    return copied_;
+  }
+
+  static std::vector<LookupFeature> Features(size_t count) {
+    return {count, {.table = {.row_count = 1000, .dim = 128, .dtype = DType::kFloat16}}};
+  }
+
+  const std::unique_ptr<LookupKernel> kernel_ = MakeKernel(
+      {.wave_size = 32, .resident_blocks = 1000, .launch = [](const Arguments&, int, Stream&) {
+         return absl::OkStatus();
+       }});
+
+ private:
+  absl::Status Copy(void*, const void*, size_t bytes) override {
+    copied_ += bytes;
+    return absl::OkStatus();
+  }
+  absl::Status Record(Event&) override { return absl::OkStatus(); }
+  absl::Status Wait(const Event&) override { return absl::OkStatus(); }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  void* native_handle() const override { return nullptr; }
+
+  std::vector<std::vector<int64_t>> offsets_;
+  size_t copied_ = 0;
+};
+
+TEST_F(LookupPlannerTest, OneLookupOfAnyBatchNeedsNoCopy) {
+  const std::vector<LookupFeature> features = Features(26);
+  for (const int64_t batch : {1, 10, 8192}) {
+    EXPECT_EQ(BytesCopiedFor({Problem(features, batch)}), 0) << batch;
+  }
+}
+
+TEST_F(LookupPlannerTest, EqualFeatureListsAreDescribedOnce) {
+  std::vector lists(4, Features(26));
+  std::vector<LookupProblem> problems;
+  problems.reserve(lists.size());
+  for (const std::vector<LookupFeature>& list : lists) problems.push_back(Problem(list, 1));
+  EXPECT_EQ(BytesCopiedFor(problems), 0);
+
+  for (size_t i = 0; i < lists.size(); ++i) lists[i][i].pooling = Pooling::kMean;
+  EXPECT_GT(BytesCopiedFor(problems), 0);
+}
+
+TEST_F(LookupPlannerTest, AFullLaunchStaysInItsMemory) {
+  const std::vector<LookupFeature> features = Features(100);
+  std::vector<LookupProblem> problems;
+  // Batches that differ from their neighbours' share nothing.
+  for (size_t bytes = 0;;) {
+    const LookupProblem problem = Problem(features, 1 + std::ssize(problems) % 11);
+    bytes += kernel_->PlanBytes(problem);
+    if (bytes > PlanMemory::kProblemBytes) break;
+    problems.push_back(problem);
+  }
+  const size_t copied = BytesCopiedFor(problems);
+  EXPECT_GT(copied, PlanMemory::kProblemBytes);
+  EXPECT_LE(copied, PlanMemory::kBytes);
+}
+
+TEST_F(LookupPlannerTest, RefusesWhatNoLaunchCouldHold) {
+  EXPECT_THAT(kernel_->Check({.features = Features(200'000), .batch = 1}).message(),
+              HasSubstr("features has 200000 entries"));
+  EXPECT_THAT(kernel_->Check({.features = Features(2), .batch = 1 << 30}).message(),
+              HasSubstr("the batch is 1073741824"));
+  EXPECT_TRUE(kernel_->Check({.features = Features(2), .batch = (1 << 30) - 1}).ok());
+}
+
+}  // namespace
+}  // namespace sidewarp::kernels::wave::lookup
