@@ -7,18 +7,15 @@
 namespace sidewarp::server {
 namespace {
 
-constexpr double kMaxSeconds = 3600;
-
 template <class Unit>
-CLI::Option* AddDuration(CLI::App& app, const std::string& name, Duration& value,
-                         const std::string& help) {
+void AddDuration(CLI::App& app, const std::string& name, Duration& value, const std::string& help) {
   using Count = std::chrono::duration<double, Unit>;
-  const auto set = [&value](double count) {
+  const auto set = [name, &value](double count) {
+    const bool in_range = count >= 0 && count <= Count(std::chrono::hours(1)).count();  // Not NaN.
+    if (!in_range) throw CLI::ValidationError(name, "it must be from 0 to an hour");
     value = std::chrono::duration_cast<Duration>(Count(count));
   };
-  return app.add_option_function<double>(name, set, help)
-      ->check(CLI::Range(0.0, Count(std::chrono::duration<double>(kMaxSeconds)).count())
-                  .description(""))
+  app.add_option_function<double>(name, set, help)
       ->type_name("NUMBER")
       ->default_str(std::to_string(static_cast<int64_t>(Count(value).count())));
 }

@@ -85,6 +85,7 @@ Server::~Server() {
   const Time deadline = Clock::now() + config_.drain_timeout;
   if (lanes_) lanes_->BeginDrain(deadline);
   if (grpc_) grpc_->Drain(deadline);
+  if (lanes_) lanes_->AwaitDrain();  // Here, so that the probes are answered meanwhile.
 }
 
 absl::Status Server::OpenPool() {

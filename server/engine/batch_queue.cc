@@ -10,6 +10,9 @@ namespace {
 // Nothing signals that a held job has become ready.
 constexpr Duration kHeldPollInterval = std::chrono::microseconds(20);
 
+// Nor that a job in a delayed batch has been cancelled.
+constexpr Duration kDelayedPollInterval = std::chrono::milliseconds(10);
+
 // Whether nobody wants the job any more. If so, sets its status.
 bool Abandoned(Job& job, Time now) {
   if (now >= job.deadline) {
@@ -21,6 +24,12 @@ bool Abandoned(Job& job, Time now) {
 }
 
 }  // namespace
+
+void BatchQueue::Line::MoveFirstTo(Jobs& to) {
+  cost -= jobs.front()->cost;
+  to.push_back(std::move(jobs.front()));
+  jobs.pop_front();
+}
 
 void BatchQueue::Push(std::unique_ptr<Job> job) {
   if (job->workspace.Ready()) {
@@ -55,6 +64,9 @@ Time BatchQueue::DueTime(const Line& line) const {
 
 void BatchQueue::Pop(Time now, Jobs& batch, Jobs& dropped) {
   ReleaseHeld(now, dropped);
+  for (Line& line : lines_) {
+    while (!line.jobs.empty() && Abandoned(*line.jobs.front(), now)) line.MoveFirstTo(dropped);
+  }
   while (batch.empty() && !lines_.empty()) {
     Line& line = *std::ranges::min_element(lines_, {}, [&](const Line& l) { return DueTime(l); });
     if (DueTime(line) > now) return;
@@ -65,7 +77,7 @@ void BatchQueue::Pop(Time now, Jobs& batch, Jobs& dropped) {
 void BatchQueue::Fill(Line& line, Time now, Jobs& batch, Jobs& dropped) const {
   Duration cost{0};
   size_t plan_bytes = 0;
-  for (; !line.jobs.empty() && batch.size() < limits_.max_requests; line.jobs.pop_front()) {
+  while (!line.jobs.empty() && batch.size() < limits_.max_requests) {
     Job& job = *line.jobs.front();
     const bool abandoned = Abandoned(job, now);
     if (!abandoned) {
@@ -75,8 +87,7 @@ void BatchQueue::Fill(Line& line, Time now, Jobs& batch, Jobs& dropped) const {
           cost <= limits_.max_cost && plan_bytes <= kernels::PlanMemory::kProblemBytes;
       if (!fits && !batch.empty()) return;
     }
-    line.cost -= job.cost;
-    (abandoned ? dropped : batch).push_back(std::move(line.jobs.front()));
+    line.MoveFirstTo(abandoned ? dropped : batch);
   }
 }
 
@@ -89,7 +100,9 @@ void BatchQueue::TakeAll(Jobs& jobs) {
 
 Time BatchQueue::NextDue(Time now) const {
   Time due = held_.empty() ? kNever : now + kHeldPollInterval;
-  for (const Line& line : lines_) due = std::min(due, DueTime(line));
+  for (const Line& line : lines_) {
+    if (!line.jobs.empty()) due = std::min({due, DueTime(line), now + kDelayedPollInterval});
+  }
   return due;
 }
 

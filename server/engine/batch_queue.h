@@ -42,6 +42,8 @@ class BatchQueue {
     Job::Kind kind;
     std::deque<std::unique_ptr<Job>> jobs;
     Duration cost{0};
+
+    void MoveFirstTo(Jobs& to);
   };
 
   void Enqueue(std::unique_ptr<Job> job);

@@ -9,6 +9,7 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "health.pb.h"
 #include "server/base/host_port.h"
 #include "server/transport/admin.h"
 #include "server/transport/grpc/reactors.h"
@@ -146,6 +147,7 @@ class RunningServer final : public GrpcServer {
   absl::Status Listen() {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::ServerBuilder builder;
     Configure(builder);
     builder.RegisterService(&service_);

@@ -66,6 +66,10 @@ void LaneServer::BeginDrain(Time deadline) {
   for (const auto& poller : pollers_) poller->BeginDrain(deadline);
 }
 
+void LaneServer::AwaitDrain() {
+  for (const auto& poller : pollers_) poller->AwaitDrain();
+}
+
 size_t LaneServer::lanes() const {
   size_t count = 0;
   for (const auto& poller : pollers_) count += poller->lanes();

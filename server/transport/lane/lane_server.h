@@ -46,6 +46,7 @@ class LaneServer {
 
   // Stops taking lanes and requests. Calls that are not answered by `deadline` are cancelled.
   void BeginDrain(Time deadline);
+  void AwaitDrain();
 
   // Thread-safe.
   size_t bytes() const { return budget_.used(); }

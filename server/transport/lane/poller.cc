@@ -23,7 +23,11 @@ Poller::Poller(const Services& services, Duration spin)
 
 Poller::~Poller() {
   BeginDrain(Clock::now());
-  thread_.join();
+  AwaitDrain();
+}
+
+void Poller::AwaitDrain() {
+  if (thread_.joinable()) thread_.join();
 }
 
 // The doorbell rings under the lock, or the poller could finish and be gone before it does.

@@ -30,6 +30,7 @@ class Poller {
   // Stops reading requests, and closes each lane when its calls are answered. At `deadline` it
   // cancels them. Only the first call counts.
   void BeginDrain(Time deadline);
+  void AwaitDrain();
 
   size_t lanes() const { return lane_count_; }
 

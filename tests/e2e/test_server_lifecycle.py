@@ -1,0 +1,174 @@
+"""Starting, configuring and stopping the server."""
+
+import json
+import queue
+import re
+import signal
+import subprocess
+import threading
+import urllib.error
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import safetensors.numpy
+import sidewarp
+from sidewarp.v1 import call_pb2
+from support import raw_rpc
+from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
+from support.server import BIN_DIR, has_gpu, wait_until
+
+
+def failed_start(*flags):
+    """Returns the error of a server that must not start."""
+    command = [BIN_DIR / "sidewarp-server", *map(str, flags)]
+    for flag, value in (("--listen", "127.0.0.1:0"), ("--metrics", "off"), ("--devices", "cpu")):
+        command += [] if flag in flags else [flag, value]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode in (1, 2), result.stderr
+    assert "ready" not in result.stdout
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--devices", "tpu:0"], "must be written like cpu or cuda:0"),
+        (["--devices", "cuda:99"], "cuda:99"),
+        (["--devices", "hip:0"], "AMD"),
+        (["--listen", "7410"], "must be host:port"),
+        (["--metrics", "127.0.0.1:99999"], "--metrics"),
+        (["--model", "shop"], "NAME=PATH"),
+        (["--model", "shop=/no/such/file"], "/no/such/file"),
+        (["--host-memory", "lots"], "--host-memory"),
+        (["--max-batch-requests", "0"], "--max-batch-requests"),
+        (["--batch-delay-us", "nan"], "--batch-delay-us"),
+        (["--no-such-flag"], "--no-such-flag"),
+    ],
+)
+def test_a_bad_flag_is_named(flags, words):
+    assert words in failed_start(*flags)
+
+
+def test_addresses_in_use_are_neither_shared_nor_taken_over(cpu_server):
+    assert "cannot listen" in failed_start("--listen", cpu_server.address)
+    assert "cannot listen" in failed_start("--listen", cpu_server.unix_address)
+    assert "cannot listen" in failed_start("--metrics", cpu_server.metrics_address)
+    with cpu_server.connect("shm") as sw:
+        assert sw.status().devices
+
+
+def test_a_file_in_the_sockets_place_is_left_alone(tmp_path):
+    (tmp_path / "s").write_text("precious")
+    assert "cannot listen" in failed_start("--listen", f"unix:{tmp_path}/s")
+    assert (tmp_path / "s").read_text() == "precious"
+
+
+def test_auto_takes_the_best_device_and_logs_why(start_server):
+    server = start_server(devices="auto")
+    with server.connect() as sw:
+        member = sw.status().devices[0]
+    assert member.name == ("cuda:0" if has_gpu() else "cpu:0")
+    assert f"{member.backend} backend: {member.reason}" in server.log()
+
+
+def test_flags_come_from_the_environment_too(start_server, tmp_path):
+    table = np.arange(6, dtype=np.float32).reshape(3, 2)
+    safetensors.numpy.save_file({"embedding_bags.item.weight": table}, tmp_path / "m.safetensors")
+    models = ",".join(f"{name}={tmp_path}/m.safetensors" for name in ("a", "b"))
+    server = start_server(env={"SIDEWARP_MODEL": models, "SIDEWARP_TABLE_MEMORY": "1MiB"})
+    with server.connect() as sw:
+        assert sw.status().devices[0].table_bytes_limit == 1 << 20
+        for model in "ab":
+            assert sw.lookup(model, ["item"], ids=[0, 2], lengths=[2]).tolist() == [[4, 6]]
+
+
+def test_an_idle_server_holds_under_100_mb(start_server):
+    status = Path(f"/proc/{start_server().process.pid}/status").read_text()
+    assert int(re.search(r"VmRSS:\s+(\d+) kB", status)[1]) * 1024 < 100e6
+
+
+def test_grpcurl_finds_and_calls_the_services(cpu_server):
+    def grpcurl(*words, data=None):
+        body = ["-d", json.dumps(data)] if data is not None else []
+        command = ["grpcurl", "-plaintext", *body, cpu_server.address, *words]
+        return subprocess.check_output(command, text=True, timeout=60)
+
+    service = "sidewarp.v1.SidewarpService"
+    assert {service, "grpc.health.v1.Health"} <= set(grpcurl("list").split())
+    assert json.loads(grpcurl(f"{service}/GetStatus"))["devices"][0]["backend"] == "cpu"
+    for name in ("", service):
+        health = grpcurl("grpc.health.v1.Health/Check", data={"service": name})
+        assert json.loads(health) == {"status": "SERVING"}
+
+
+def test_sigterm_turns_unready_and_answers_what_was_taken_on(start_server, transport):
+    server = start_server("--batch-delay-us", 2_000_000)
+    assert server.http_get("/readyz") == "ready\n"
+    qkv = random_qkv(0)
+    idle_requests = queue.Queue()
+    with server.connect(transport) as sw, raw_rpc.open_channel(server) as channel:
+        idle = raw_rpc.call(channel, "Call", iter(idle_requests.get, None))
+        idle_requests.put(call_pb2.CallRequest(ping={}))
+        next(idle)
+        futures = [sw.submit_attention(*qkv) for _ in range(5)]
+        wait_until(lambda: server.metrics().total("sidewarp_queue_depth") == 5)
+        server.process.send_signal(signal.SIGTERM)
+
+        with pytest.raises(grpc.RpcError, match="stopping"):
+            next(idle)
+        idle_requests.put(None)
+        with pytest.raises(urllib.error.HTTPError, match="503"):
+            server.http_get("/readyz")
+        assert server.http_get("/healthz") == "ok\n"
+        for future in futures:
+            assert_same_bits(future.result(), futures[0].result())
+        assert server.stop() == 0
+    assert [path.name for path in server.folder.iterdir()] == ["log"]
+
+
+def test_sigterm_under_load_gives_right_answers_or_unavailable(start_server, transport):
+    server = start_server()
+    with server.connect(transport) as sw:
+        table = put_random_tables(sw, "m")["t0"]
+        outcomes = queue.Queue()
+
+        def load(row):
+            try:
+                for _ in range(100_000):
+                    assert_same_bits(sw.lookup("m", ["t0"], [row], lengths=[1])[0], table[row])
+            except (sidewarp.Error, AssertionError) as error:
+                outcomes.put(error)
+
+        threads = [threading.Thread(target=load, args=(row,)) for row in range(8)]
+        for thread in threads:
+            thread.start()
+        wait_until(lambda: server.metrics().total("sidewarp_requests_total") > 200)
+        assert server.stop() == 0
+        for _ in threads:
+            assert outcomes.get(timeout=30).code == grpc.StatusCode.UNAVAILABLE
+
+
+def test_the_drain_gives_up_at_its_deadline(start_server, transport):
+    server = start_server("--batch-delay-us", 600_000_000, "--drain-seconds", 0.2)
+    with server.connect(transport) as sw:
+        future = sw.submit_attention(*random_qkv(0))
+        wait_until(lambda: server.metrics().total("sidewarp_queue_depth") == 1)
+        assert server.stop() == 0
+        with pytest.raises(sidewarp.Error):
+            future.result()
+
+
+def test_a_full_server_refuses_and_recovers(start_server):
+    server = start_server("--host-memory", "1MiB", "--batch-delay-us", 500_000)
+    qkv = random_qkv(0, 512, 512)  # 768 KiB with its result.
+    with server.connect() as sw:
+        first = sw.submit_attention(*qkv)
+        with fails_with("RESOURCE_EXHAUSTED", "--host-memory", "try again"):
+            sw.submit_attention(*qkv).result()
+        expected = first.result()
+        wait_until(lambda: server.metrics().total("sidewarp_memory_bytes", use="calls") == 0)
+        assert_same_bits(sw.attention(*qkv), expected)
+        with fails_with("RESOURCE_EXHAUSTED", "waiting will not help"):
+            sw.attention(*random_qkv(0, 1024, 1024))
