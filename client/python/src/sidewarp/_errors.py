@@ -39,6 +39,11 @@ def closed() -> Error:
     return Error(grpc.StatusCode.CANCELLED, "the client is closed")
 
 
+def fresh(error: Error) -> Error:
+    """A copy without the traceback, whose frames would keep a call's tensors alive."""
+    return Error(error.code, error.message)
+
+
 def from_rpc(error: grpc.RpcError) -> Error:
     return Error(error.code(), error.details() or "")
 

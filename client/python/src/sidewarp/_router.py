@@ -41,6 +41,8 @@ def _settle(future: Future[Any], outcome: Callable[[], Any]) -> None:
             result = outcome()
         except NeedsRoom:
             raise
+        except _errors.Error as error:
+            future.set_exception(_errors.fresh(error))
         except Exception as error:
             future.set_exception(error)
         else:
@@ -157,7 +159,7 @@ class Router:
 
     def _require_fallback(self, error: NoSpace) -> None:
         if self._insists_on_lane:
-            raise _errors.Error(error.code, error.message) from None
+            raise _errors.fresh(error) from None
 
     def _send(self, call: Call) -> Any:
         lane = self.live_lane() or self.open_lane(call.deadline)

@@ -45,7 +45,7 @@ class CallStream:
 
     def _raise_failure(self) -> None:
         assert self.failure is not None
-        raise _errors.Error(self.failure.code, self.failure.message)
+        raise _errors.fresh(self.failure)
 
     def _answer(self, response: Any) -> None:
         if waiting := self._unanswered.pop(response.id, None):

@@ -184,7 +184,7 @@ class Lane:
     def _collect(self, flight: _Flight) -> Any:
         call, answer = flight.call, flight.ticket.answer
         if isinstance(answer, _errors.Error):
-            raise _errors.Error(answer.code, answer.message)
+            raise _errors.fresh(answer)
         reply = call.unwrap(call_pb2.CallResponse.FromString(answer))
         call.settle_shapes(reply)
         for output, offset in flight.copied_outputs:
