@@ -10,7 +10,7 @@ target_compile_features(sidewarp_client_core PUBLIC cxx_std_20)
 
 sidewarp_library(sidewarp_client
   SOURCES remote/call_stream.cc remote/client_rpcs.cc remote/connection.cc remote/cuda_driver.cc
-    remote/grpc_route.cc remote/held_buffer.cc remote/shared_gpu_memory.cc
+    remote/exchange.cc remote/grpc_route.cc remote/held_buffer.cc remote/shared_gpu_memory.cc
   PUBLIC sidewarp_client_core
   PRIVATE sidewarp_formats sidewarp_messages gRPC::grpc++ ${CMAKE_DL_LIBS})
 add_library(sidewarp::client ALIAS sidewarp_client)

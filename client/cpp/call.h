@@ -91,6 +91,7 @@ class Call {
 
   // Directs Cancel and waiting to `carrier`. It must look at cancelled() afterwards.
   void Attach(std::weak_ptr<Carrier> carrier, uint64_t ticket);
+  // `message` may hold an earlier request, whose memory is then reused.
   void Encode(uint64_t id, v1::CallRequest& message) const;
   absl::Status Decode(const v1::CallResponse& message);
   // The route must not touch the call after these. Finish sends it again instead if Decode found

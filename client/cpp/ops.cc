@@ -104,9 +104,8 @@ absl::Status StatusOf(const v1::Error& error) {
 
 void Call::Encode(uint64_t id, v1::CallRequest& message) const {
   message.set_id(id);
-  if (deadline_ != kNever) {
-    message.set_timeout_nanos(std::max<int64_t>(TimeLeft(deadline_).count(), 1));
-  }
+  message.set_timeout_nanos(
+      deadline_ == kNever ? 0 : std::max<int64_t>(TimeLeft(deadline_).count(), 1));
   EncodeKind(message);
 }
 
@@ -141,6 +140,7 @@ AttentionCall::AttentionCall(const Request& request) : request_(request) {
 void AttentionCall::EncodeKind(v1::CallRequest& message) const {
   const Request& from = request_;
   v1::AttentionRequest& to = *message.mutable_attention();
+  to.Clear();
   const auto input = [&](const Tensor& tensor, v1::Tensor* (v1::AttentionRequest::*field)()) {
     if (tensor.has_value()) EncodeInput(OperandOf(tensor), (to.*field)());
   };
@@ -224,6 +224,7 @@ size_t LookupCall::GuessResultSize() {
 void LookupCall::EncodeKind(v1::CallRequest& message) const {
   const Request& from = request_;
   v1::LookupRequest& to = *message.mutable_lookup();
+  to.Clear();
   to.set_model(from.model);
   to.mutable_features()->Add(from.features.begin(), from.features.end());
   if (from.ids.has_value()) EncodeInput(OperandOf(from.ids), to.mutable_ids());
@@ -266,6 +267,7 @@ absl::Status LookupCall::DecodeKind(const v1::CallResponse& message) {
 
 void PingCall::EncodeKind(v1::CallRequest& message) const {
   v1::PingRequest& to = *message.mutable_ping();
+  to.Clear();
   if (request_.request_bytes > 0) {
     to.set_payload(absl::Cord(std::string(request_.request_bytes, '\0')));
   }

@@ -135,6 +135,22 @@ TEST(LargeTensorTest, TheServersRefusalReachesTheCaller) {
               StatusIs(StatusCode::kResourceExhausted));
 }
 
+TEST(LargeTensorTest, AnUploadThatIsStuckInItsSocketsCanBeCancelled) {
+  const ServerProcess server;
+  const Client client = ConnectByTcp<Transport::kAuto>(server);
+  const AttentionRequest request = EchoAttention(64, 0);
+  // After large calls, gRPC's windows are wider than the sockets' buffers.
+  for (int i = 0; i < 2; ++i) SW_ASSERT_OK(client.Attention(request));
+  Future<AttentionResult> future = client.StartAttention(request);
+  future.WaitFor(std::chrono::milliseconds(3));
+  server.Freeze();
+  future.WaitFor(std::chrono::milliseconds(100));
+  future.Cancel();
+  EXPECT_TRUE(future.WaitFor(std::chrono::seconds(10)));
+  server.Thaw();
+  SW_EXPECT_OK(CheckEcho(client.Attention(request), request));
+}
+
 // Unmapping makes any later read of the memory fail.
 TEST(LargeTensorTest, BorrowedMemoryIsFreeWhenAnInterruptedCallReturns) {
   const ServerProcess server;

@@ -2,24 +2,23 @@
 
 #include <algorithm>
 
-#include "google/protobuf/arena.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/v1/call.pb.h"
 
 namespace sidewarp::internal {
 namespace {
 
-// A message that stays off the heap unless it is unusually large.
-template <class Message>
-class StackMessage {
- public:
-  Message& get() { return *message_; }
-
- private:
-  alignas(std::max_align_t) char block_[8192];
-  google::protobuf::Arena arena_{block_, sizeof block_};
-  Message* message_ = google::protobuf::Arena::Create<Message>(&arena_);
-};
+// Empties `response` but keeps the memory of its answer, which Clear would free.
+void EmptyForReuse(v1::CallResponse& response) {
+  if (response.has_lookup()) {
+    response.mutable_lookup()->Clear();
+  } else if (response.has_attention()) {
+    response.mutable_attention()->Clear();
+  } else {
+    response.Clear();
+  }
+  response.mutable_unknown_fields()->Clear();
+}
 
 }  // namespace
 
@@ -54,20 +53,21 @@ absl::Status Parcel::Pack(Call& call, uint64_t id, Space& space, std::string& me
     staged_outputs_.push_back(output.placement ? nullptr : stage(output));
   }
 
-  StackMessage<v1::CallRequest> request;
-  call.Encode(id, request.get());
-  if (!request.get().SerializeToString(&message)) {
+  thread_local v1::CallRequest request;  // Reused, so that a call allocates nothing.
+  call.Encode(id, request);
+  if (!request.SerializeToString(&message)) {
     return absl::InvalidArgumentError("the request is too large to serialise");
   }
   return absl::OkStatus();
 }
 
 absl::Status Parcel::Unpack(Call& call, std::span<const std::byte> answer) const {
-  StackMessage<v1::CallResponse> response;
-  if (!response.get().ParseFromArray(answer.data(), static_cast<int>(answer.size()))) {
+  thread_local v1::CallResponse response;
+  EmptyForReuse(response);
+  if (!response.MergeFromString({reinterpret_cast<const char*>(answer.data()), answer.size()})) {
     return absl::InternalError("the server's answer does not parse");
   }
-  SW_RETURN_IF_ERROR(call.Decode(response.get()));
+  SW_RETURN_IF_ERROR(call.Decode(response));
   for (size_t i = 0; i < staged_outputs_.size(); ++i) {
     const std::span<std::byte> destination = call.outputs()[i].destination;
     if (staged_outputs_[i] != nullptr) {

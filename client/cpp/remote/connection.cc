@@ -20,7 +20,6 @@ namespace {
 
 using grpc_event_engine::experimental::EventEngine;
 
-constexpr int kMaxMessageBytes = 64 << 20;
 constexpr size_t kFewMessages = 4;
 
 EventEngine& Engine() {

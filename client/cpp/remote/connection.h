@@ -1,5 +1,5 @@
 // One gRPC connection to the server. This is the only code that sees gRPC's headers, which are slow
-// to compile. Handlers run on gRPC's threads.
+// to compile. Handlers run on gRPC's threads, never inside the call that starts their RPC.
 #ifndef CLIENT_CPP_REMOTE_CONNECTION_H_
 #define CLIENT_CPP_REMOTE_CONNECTION_H_
 
@@ -21,6 +21,8 @@ class MessageLite;
 namespace sidewarp::internal {
 
 using Message = google::protobuf::MessageLite;
+
+inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
 
 struct RpcSpec {
   std::string_view method;  // Of sidewarp.v1.SidewarpService.

@@ -23,9 +23,9 @@ class GrpcRoute final : public Route {
   void Send(Call& call) override;
 
   const Connection& connection();
-  const Connections& bulk_connections();
 
  private:
+  const Connections& bulk_connections();
   std::shared_ptr<CallStream> OpenStream();
 
   const std::string address_;

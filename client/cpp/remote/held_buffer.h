@@ -33,7 +33,7 @@ using Connections = std::vector<std::unique_ptr<Connection>>;
 // Once `on_done` runs, neither touches borrowed memory again. A failure requests `stop`.
 struct Transfer {
   const Connections& connections;
-  std::vector<const Operand*> operands;
+  std::span<Operand* const> operands;
   Deadline deadline;
   std::stop_source stop;
   Connection::OnDone on_done;
