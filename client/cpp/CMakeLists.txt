@@ -2,7 +2,8 @@
 # follow.
 sidewarp_library(sidewarp_client_core
   SOURCES call.cc client.cc ops.cc router.cc tensor.cc
-    lane/lane.cc lane/parcel.cc lane/region.cc lane/space.cc lane/waiting_room.cc
+    lane/lane.cc lane/lane_keeper.cc lane/parcel.cc lane/region.cc lane/space.cc
+    lane/waiting_room.cc
   PUBLIC sidewarp_common
   PRIVATE sidewarp_messages)
 target_include_directories(sidewarp_client_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)

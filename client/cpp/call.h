@@ -85,7 +85,8 @@ class Call {
   virtual size_t reply_padding() const { return 0; }
   Deadline deadline() const { return deadline_; }
   bool cancelled() const { return cancelled_.load(); }
-  bool has_callback() const { return has_callback_; }
+  // Whether the answer must not be left until somebody comes for it.
+  bool needs_prompt_end() const { return has_callback_ || likely_sent_again_; }
   // CANCELLED or DEADLINE_EXCEEDED, if the caller has given up.
   absl::Status Interruption() const;
 
@@ -109,6 +110,7 @@ class Call {
   // `size` is the room to make if `given` has no value.
   void AddOutput(std::string_view name, const Tensor& given, size_t size);
   const Operand& OperandOf(const Tensor& tensor) const;
+  void ExpectToSendAgain() { likely_sent_again_ = true; }
   void SendAgainWhenFinished() { send_again_ = true; }
   // Valid once finished.
   absl::Status& status() { return status_; }
@@ -128,6 +130,7 @@ class Call {
   Deadline deadline_ = kNever;
   bool has_callback_ = false;
   bool avoids_lane_ = false;
+  bool likely_sent_again_ = false;
   bool send_again_ = false;
   absl::Status status_;
   absl::AnyInvocable<void() &&> on_finish_;

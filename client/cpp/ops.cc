@@ -214,6 +214,7 @@ size_t LookupCall::GuessResultSize() {
   constexpr size_t kBlindGuess = size_t{64} << 10;
   width_key_ = absl::HashOf(request_.model, request_.features);
   guessed_width_ = widths_.Recall(width_key_);
+  if (guessed_width_ == 0) ExpectToSendAgain();
   const bool has_lengths = request_.lengths.has_value();
   const Shape& shape = (has_lengths ? request_.lengths : request_.offsets).shape();
   if (guessed_width_ == 0 || shape.size() != 1 || request_.features.empty()) return kBlindGuess;

@@ -245,6 +245,22 @@ TEST_P(AnyTransportTest, TimeoutsNeedNoHelpFromTheServer) {
   SW_EXPECT_OK(CheckPair(client_.Lookup(PairLookup(4, 5)), 4, 5));
 }
 
+TEST_P(AnyTransportTest, AnAnswerThatCameInTimeCanBeFetchedLate) {
+  const std::vector<int32_t> ones(100, 1);
+  const CallOptions options = {.timeout = milliseconds(1000)};
+  // The width of the first is not known yet, so it takes a second attempt.
+  Future<LookupResult> lookup = client_.StartLookup({.model = "shop",
+                                                     .features = {"wide"},
+                                                     .ids = Tensor::Borrow(ones),
+                                                     .lengths = Tensor::Borrow(ones)},
+                                                    options);
+  std::this_thread::sleep_for(milliseconds(100));
+  Future<PingResult> ping = client_.StartPing({}, options);
+  std::this_thread::sleep_for(*options.timeout);
+  SW_EXPECT_OK(ping.Get());
+  SW_EXPECT_OK(lookup.Get());
+}
+
 TEST_P(AnyTransportTest, CancellingNeedsNoHelpFromTheServer) {
   server_.Freeze();
   const auto cancelled = StatusIs(StatusCode::kCancelled);
