@@ -3,6 +3,7 @@ add_library(sidewarp_common STATIC
   sidewarp/host_limits.cc
   sidewarp/narrow_float.cc
   sidewarp/shape.cc
+  sidewarp/spin.cc
   sidewarp/unix_socket.cc)
 target_include_directories(sidewarp_common PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(sidewarp_common PUBLIC

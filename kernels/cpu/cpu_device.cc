@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "hwy/contrib/thread_pool/thread_pool.h"
-#include "hwy/per_target.h"
 #include "hwy/targets.h"
 #include "hwy/timer.h"
 #include "kernels/cpu/attention/attention.h"
@@ -46,10 +45,11 @@ class CpuStream final : public Stream {
 
 DeviceInfo Describe(int threads) {
   char brand[100];
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;  // The best is the lowest bit.
   return {.model = hwy::platform::GetCpuString(brand) ? brand : "CPU",
           .backend = "cpu",
           .reason = absl::StrCat(threads, " thread(s) with ",
-                                 hwy::TargetName(hwy::DispatchedTarget()), " vectors"),
+                                 hwy::TargetName(usable & -usable), " vectors"),
           .is_host = true,
           .free_memory_bytes = UsableHostMemory(),
           .flops_per_second = 5e10 * threads,

@@ -26,6 +26,7 @@ def main():
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1, help="for each run of served calls")
+    parser.add_argument("--table-rows", type=int, help="of each of the 26 served tables")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(_PARTS):
@@ -34,7 +35,8 @@ def main():
     hardware = "the CPU" if args.device == "cpu" else torch.cuda.get_device_name(args.device)
     print(f"On {hardware}, beside PyTorch {torch.__version__}")
     harness = functools.cache(lambda: Harness(args.build, args.device))
-    with served_bench.Served(args.build / "bin", args.device, args.seconds) as served:
+    table_rows = args.table_rows or (50_000 if args.device == "cpu" else 1_000_000)
+    with served_bench.Served(args.build / "bin", args.device, args.seconds, table_rows) as served:
         parts = {
             "attention": ("Attention kernels", lambda: attention_bench.rows(harness())),
             "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),

@@ -13,8 +13,6 @@ from report import Row
 from support.server import Server
 
 _TURNS = 3
-_GPU_TABLE_ROWS = 1_000_000
-_CPU_TABLE_ROWS = 50_000
 # What the small lookup sends and gets back: int32 ids and lengths, and fp16 sums.
 _SMALL_LOOKUP_BYTES = ("--request-bytes", 26 * 21 * 4, "--reply-bytes", 26 * 128 * 2)
 # 192 MiB in and 64 MiB out, with little arithmetic.
@@ -23,13 +21,12 @@ _LARGE_CALL_BYTES = (192 << 20, 64 << 20)
 
 
 class Served(contextlib.ExitStack):
-    def __init__(self, programs, device, seconds):
+    def __init__(self, programs, device, seconds, table_rows):
         super().__init__()
         self._programs = programs
         self._device = device
         self._seconds = seconds
         self._on_gpu = device != "cpu"
-        table_rows = _GPU_TABLE_ROWS if self._on_gpu else _CPU_TABLE_ROWS
         self._small_lookup = ("lookup", "--rows", table_rows, "--keep")
 
     def grpc_rows(self):
