@@ -85,7 +85,7 @@ def _attend(sw: sidewarp.Client, qkv: torch.Tensor, with_kernel: bool, _: int) -
     return out
 
 
-def cuda_ipc_rows(address: str, calls: int = 200) -> Iterator[Row]:
+def cuda_ipc_rows(address: str, calls: int = 100) -> Iterator[Row]:
     """Causal attention, 8 heads of dim 128, from GPU memory to GPU memory.
 
     The server needs --allow-cuda-ipc. A kernel between calls makes the two processes take turns.

@@ -89,11 +89,13 @@ def test_tensors_in_the_lane_are_not_copied(start_server, device):
 
 
 def test_views_of_lane_tensors_work_wherever_they_start(sw):
-    sw.put_tables("views", {"t": np.arange(64, dtype=np.float32)[:, None]})
-    ids, out = sw.empty(64, torch.int32), sw.empty((64, 1), torch.float32)
-    ids.copy_(torch.arange(64))
-    for rows in (slice(0, 8), slice(8, 16), slice(17, 25), slice(32, 48, 2)):
-        sw.lookup("views", ["t"], ids[rows], lengths=[1] * 8, out=out[rows])
+    size, count = 40_000, 4000
+    sw.put_tables("views", {"t": np.arange(size, dtype=np.float32)[:, None]})
+    ids, out = sw.empty(size, torch.int32), sw.empty((size, 1), torch.float32)
+    ids.copy_(torch.arange(size))
+    for start, step in ((0, 1), (10_000, 1), (20_001, 1), (30_000, 2)):
+        rows = slice(start, start + count * step, step)
+        sw.lookup("views", ["t"], ids[rows], lengths=[1] * count, out=out[rows])
         assert out[rows, 0].tolist() == ids[rows].tolist()
 
 
@@ -124,7 +126,7 @@ def test_a_timed_out_calls_memory_is_kept_until_its_completion(start_server):
             del out
             gc.collect()  # The error's traceback refers to it too.
             other = sw.empty(size, qkv[0].dtype)
-            assert other.ctypes.data >= address + other.nbytes + sum(x.nbytes for x in qkv)
+            assert other.ctypes.data >= address + other.nbytes
         wait_until(lambda: sw.empty(size, qkv[0].dtype).ctypes.data == address)
 
 

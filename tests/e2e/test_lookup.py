@@ -73,11 +73,10 @@ def test_details_name_the_version_and_the_timing(sw):
 
 
 def test_results_follow_a_model_whose_width_changes(sw):
-    for dim in (8, 300_000, 3, 3, 200):
+    for dim in (8, 600_000, 3, 3, 200, 5):
         table = put_random_tables(sw, "changing", rows=4, dims=[dim])["t0"]
-        assert np.array_equal(
-            sw.lookup("changing", ["t0"], [3, 2, 1, 0], lengths=[1] * 4), table[::-1]
-        )
+        out = sw.lookup("changing", ["t0"], [3, 2, 1, 0], lengths=[1] * 4, out_dtype=BFLOAT16)
+        assert np.array_equal(out, table[::-1].astype(BFLOAT16))
 
 
 @settings(max_examples=60)

@@ -54,6 +54,11 @@ class Role:
     converted: tuple[DType, ...] = ()  # Sent as the first native type.
     converted_in_lists: tuple[DType, ...] = ()  # Likewise, where NumPy chose the type.
 
+    @functools.cached_property
+    def native_set(self) -> frozenset[DType]:
+        """Comparing types that differ is slow, and hashing is not."""
+        return frozenset(self.native)
+
     def refuse(self, name: str, dtype: object) -> _errors.Error:
         allowed = ", ".join(native.name for native in self.native)
         return _errors.invalid(f"{name} has type {dtype}; it must be one of {allowed}")
@@ -127,7 +132,7 @@ def to_host(name: str, value: TensorLike, role: Role) -> Array:
         except ValueError as error:
             raise _errors.invalid(f"{name} is not a rectangular array: {error}") from None
         converted += role.converted_in_lists if array.size else (array.dtype,)
-    if array.dtype in role.native:
+    if array.dtype in role.native_set:
         return array
     dtype = array.dtype.newbyteorder("=")
     if dtype in role.native:

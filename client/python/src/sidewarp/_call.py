@@ -76,9 +76,10 @@ class Output:
         self.shape = shape
         self.nbytes = math.prod(shape) * self.dtype.itemsize
 
-    def fill(self, memory: Any, offset: int = 0) -> None:
-        """Copies the result out of an object with the buffer protocol."""
-        source = np.ndarray(self.shape, self.dtype, memory, offset)
+    def fill(self, source: Array | bytes | memoryview) -> None:
+        """Copies the result from the start of contiguous memory."""
+        if not (isinstance(source, np.ndarray) and source.shape == self.shape):
+            source = np.ndarray(self.shape, self.dtype, source)
         if self.array is None:
             self.array = source.copy()
         else:

@@ -72,7 +72,7 @@ def inline_tensor(field: int, array: Array) -> tuple[bytes, memoryview]:
 
 def call_request(call_id: int, deadline: float | None, field: int, body: bytes) -> bytes:
     """A CallRequest whose `field` is the serialised message `body`."""
-    head = _ID_TAG + _varint(call_id)
-    if (left := _deadlines.seconds_left(deadline)) is not None:
+    head = _ID_TAG + _varint(call_id) if call_id else b""
+    if deadline is not None and (left := _deadlines.seconds_left(deadline)):
         head += _TIMEOUT_TAG + _varint(int(left * 1e9) + 1)
     return head + prefix(field, len(body)) + body

@@ -1,5 +1,6 @@
 """Lays calls out in a lane's memory, and takes their results from it."""
 
+import functools
 import itertools
 import os
 import platform
@@ -9,11 +10,11 @@ import weakref
 from typing import Any
 
 import grpc
-import numpy as np
 
 from sidewarp import _deadlines, _errors, _wire
 from sidewarp._arrays import Array
 from sidewarp._call import ALIGNMENT, Call, Cancel, Cancellation, OnAnswer, Output, aligned
+from sidewarp._lane.layout import Spec, lay_out
 from sidewarp._lane.region import Region
 from sidewarp._lane.rings import ENTRIES, Rings, Ticket
 from sidewarp._lane.space import Block, NoSpace, Space
@@ -24,6 +25,9 @@ _FIRST_REGION_BYTES = 4 << 20
 # overflowing. Only a lookup of hundreds of features needs more room than that.
 _SLOT_BYTES = 2048
 _MAX_MESSAGE_BYTES = 1 << 20
+# Up to this size, copying a tensor is quicker than finding out whether it is in the lane.
+_COPY_BYTES = 8 << 10
+_CACHED_LAYOUTS = 512
 
 _open_rings: "weakref.WeakSet[Rings]" = weakref.WeakSet()
 
@@ -44,16 +48,16 @@ class _WouldBlock(Exception):
 class _Flight:
     """What a call holds from its making until its completion has been read."""
 
-    __slots__ = ("blocks", "call", "copied_outputs", "id", "slot", "ticket")
+    __slots__ = ("blocks", "call", "copied_outputs", "slot", "ticket", "views")
 
     ticket: Ticket
+    views: list[Array]  # Those of `copied_outputs` come first.
 
-    def __init__(self, call: Call, call_id: int, slot: int) -> None:
+    def __init__(self, call: Call, slot: int) -> None:
         self.call = call  # Keeps alive the tensors that the server uses in place.
-        self.id = call_id
         self.slot = slot
-        self.blocks: list[Block] = []  # The first holds the tensors that are copied, if any.
-        self.copied_outputs: list[tuple[Output, int]] = []  # With their offsets in that block.
+        self.blocks: list[Block] = []
+        self.copied_outputs: list[Output] = []
 
 
 class Lane:
@@ -65,18 +69,22 @@ class Lane:
             raise _errors.Error(grpc.StatusCode.UNIMPLEMENTED, message)
         region = Region(path, _FIRST_REGION_BYTES, deadline)
         self._ids = itertools.count(1)
-        self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
         start = region.free.take(ENTRIES * _SLOT_BYTES)
         assert start is not None
-        for index in range(ENTRIES):
-            self._slots.put(start + index * _SLOT_BYTES)
+        # A stack, so that the slots in use stay in the processor's cache. Taking one needs a
+        # token from the queue, which can be waited for.
+        self._slots = [start + index * _SLOT_BYTES for index in range(ENTRIES)]
+        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in self._slots:
+            self._tokens.put(None)
+        self._lay_out_spare = functools.lru_cache(_CACHED_LAYOUTS)(lay_out)
         self.space = Space(path, region)
         self.rings = Rings(region, on_end=self.space.close)
         _open_rings.add(self.rings)
         weakref.finalize(self, self.rings.hang_up)
 
     def run(self, call: Call) -> Any:
-        flight = self._send(call, may_block=True)
+        flight = self._send(call, 0, True)  # Only a call that may be cancelled needs an id.
         try:
             self.rings.wait(flight.ticket, call.deadline)
         except BaseException:
@@ -89,8 +97,9 @@ class Lane:
 
     def start(self, call: Call, on_answer: OnAnswer) -> Cancel | None:
         """Returns None, with nothing started, if that would mean waiting for a slot or space."""
+        call_id = next(self._ids)
         try:
-            flight = self._send(call, may_block=False)
+            flight = self._send(call, call_id, may_block=False)
         except _WouldBlock:
             return None
 
@@ -101,7 +110,6 @@ class Lane:
                 self._retire(flight)
 
         self.rings.when_answered(flight.ticket, answer)
-        call_id = flight.id
         return lambda: self._cancel(call_id)
 
     def _cancel(self, call_id: int) -> None:
@@ -112,18 +120,19 @@ class Lane:
         """The flight's memory stays the server's until the completion."""
         self.rings.when_answered(flight.ticket, lambda: self._retire(flight))
 
-    def _send(self, call: Call, may_block: bool) -> _Flight:
+    def _send(self, call: Call, call_id: int, may_block: bool) -> _Flight:
         try:
-            slot = self._slots.get(may_block, _deadlines.seconds_left(call.deadline))
+            self._tokens.get(may_block, call.deadline and _deadlines.seconds_left(call.deadline))
         except queue.Empty:
             raise (_errors.timed_out() if may_block else _WouldBlock()) from None
-        flight = _Flight(call, next(self._ids), slot)
+        flight = _Flight(call, self._slots.pop())
         try:
             body = self._place_tensors(flight, may_block)
-            message = _wire.call_request(flight.id, call.deadline, call.FIELD, body)
-            offset, room = slot, _SLOT_BYTES
+            message = _wire.call_request(call_id, call.deadline, call.FIELD, body)
+            offset, room = flight.slot, _SLOT_BYTES
             if len(message) > room:
-                _, offset, room = self._borrow_message_room(flight, len(message), may_block)
+                block = self._borrow_message_room(flight, len(message), may_block)
+                offset, room = block.offset, block.size
         except BaseException:
             self._retire(flight)
             raise
@@ -134,42 +143,47 @@ class Lane:
         """Copies in what is not in the lane already, and returns the request that names it all."""
         call, space = flight.call, self.space
         body = call.options
+        specs: list[Spec] = []
         size = 0
-        # Outputs first: their sizes vary least, so their encoded placements stay cached.
         for output in call.outputs:
             if output.on_gpu is not None:
                 continue
-            if output.array is not None and (found := space.find(output.array)):
-                body += _wire.placement(output.field, found[0].buffer, found[1], output.nbytes)
+            nbytes = output.nbytes
+            if (
+                nbytes > _COPY_BYTES
+                and output.array is not None
+                and (at := space.find(output.array))
+            ):
+                body += _wire.placement(output.field, *at, nbytes)
             else:
-                flight.copied_outputs.append((output, size))
-                size += aligned(output.nbytes)
-        copied_inputs: list[tuple[int, Array, int]] = []
+                flight.copied_outputs.append(output)
+                specs.append((output.field, output.dtype, output.shape))
+                size += nbytes
+        outputs = len(specs)
+        copied_inputs = []
         for field, array in call.inputs:
-            if space.has_tensors and (found := space.find(array)):
-                where = (found[0].buffer, found[1], array.nbytes)
-                body += _wire.placed_tensor(field, array.dtype, array.shape, *where)
+            nbytes = array.nbytes
+            if nbytes > _COPY_BYTES and (at := space.find(array)):
+                body += _wire.placed_tensor(field, array.dtype, array.shape, *at, nbytes)
             else:
-                copied_inputs.append((field, array, size))
-                size += aligned(array.nbytes)
-        if not (copied_inputs or flight.copied_outputs):
+                copied_inputs.append(array)
+                specs.append((field, array.dtype, array.shape))
+                size += nbytes
+        if not specs:
             return body
 
-        size = size or ALIGNMENT
+        size = aligned(size + ALIGNMENT * len(specs))
         block = space.try_borrow(size)
         if block is None:
             if not may_block:
                 raise _WouldBlock
             block = space.borrow(size, call.deadline)
         flight.blocks.append(block)
-        region, start, _ = block
-        for output, offset in flight.copied_outputs:
-            body += _wire.placement(output.field, region.buffer, start + offset, output.nbytes)
-        for field, array, offset in copied_inputs:
-            dtype, shape, offset = array.dtype, array.shape, start + offset
-            np.ndarray(shape, dtype, region.memory, offset)[...] = array
-            body += _wire.placed_tensor(field, dtype, shape, region.buffer, offset, array.nbytes)
-        return body
+        fields, views = (self._lay_out_spare if block.is_spare else lay_out)(block, outputs, *specs)
+        flight.views = views
+        for index, array in enumerate(copied_inputs, outputs):
+            views[index][...] = array
+        return body + fields
 
     def _borrow_message_room(self, flight: _Flight, size: int, may_block: bool) -> Block:
         fits = size <= _MAX_MESSAGE_BYTES
@@ -187,12 +201,12 @@ class Lane:
             raise _errors.fresh(answer)
         reply = call.unwrap(call_pb2.CallResponse.FromString(answer))
         call.settle_shapes(reply)
-        for output, offset in flight.copied_outputs:
-            region, start, _ = flight.blocks[0]
-            output.fill(region.memory, start + offset)
+        for index, output in enumerate(flight.copied_outputs):
+            output.fill(flight.views[index])
         return call.result(reply)
 
     def _retire(self, flight: _Flight) -> None:
         for block in flight.blocks:
             self.space.give_back(block)
-        self._slots.put(flight.slot)
+        self._slots.append(flight.slot)
+        self._tokens.put(None)

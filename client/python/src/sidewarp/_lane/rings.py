@@ -5,7 +5,6 @@ and taking or releasing a lock is the full fence that the sleep flags need.
 """
 
 import contextlib
-import os
 import socket
 import struct
 import threading
@@ -14,6 +13,7 @@ from collections.abc import Callable
 
 from sidewarp import _deadlines, _errors
 from sidewarp._lane.region import Region
+from sidewarp._lane.spinner import Spinner
 
 ENTRIES = 256
 
@@ -22,10 +22,6 @@ _REQUESTS, _COMPLETIONS, _SERVER_SLEEPS, _CLIENT_SLEEPS = 0, 32, 64, 96
 _REQUEST_RING, _COMPLETION_RING = 4096, 8192
 _ENTRY = struct.Struct("<QII")
 _COUNTER_MASK = 2**32 - 1
-
-# Sleeping costs two wake-ups, the watcher's and then the caller's.
-_SPIN_SECONDS = 500e-6
-_POLLS_PER_TURN = range(100)
 
 
 class Ticket:
@@ -51,7 +47,9 @@ class Rings:
         self._socket = region.socket
         self._words = memoryview(region.memory)[:_REQUEST_RING].cast("I")
         self._lock = threading.Lock()
-        self._spinner = threading.Lock()
+        # One is enough: more would only take the interpreter from each other.
+        self._spinner = Spinner()
+        self._spinning = threading.Lock()
         self._published = 0
         self._reaped = 0
         self._tickets: dict[int, Ticket] = {}  # By the offset of their message.
@@ -95,12 +93,16 @@ class Rings:
         return ticket
 
     def wait(self, ticket: Ticket, deadline: float | None) -> None:
-        # One spinner is enough: more would only take the interpreter from each other.
-        if self._spinner.acquire(False):
+        if self._spinning.acquire(False):
             try:
-                self._spin(ticket)
+                since = time.monotonic()
+                seen = self._reaped
+                while ticket.answer is None and self._spinner.until_changed(
+                    self._words, _COMPLETIONS, seen, since
+                ):
+                    seen = self._reap()
             finally:
-                self._spinner.release()
+                self._spinning.release()
         if ticket.answer is None:
             answered = threading.Lock()
             answered.acquire()
@@ -120,23 +122,8 @@ class Rings:
         else:
             action()
 
-    def _spin(self, ticket: Ticket) -> None:
-        words = self._words
-        end = time.monotonic() + _SPIN_SECONDS
-        while True:
-            seen = self._reaped
-            if ticket.answer is not None:
-                return
-            for _ in _POLLS_PER_TURN:
-                if words[_COMPLETIONS] != seen:
-                    self._reap()
-                    break
-            else:
-                if time.monotonic() > end:
-                    return
-                os.sched_yield()  # The server may need this core.
-
-    def _reap(self) -> None:
+    def _reap(self) -> int:
+        """Returns the count of completions that it saw."""
         actions = []
         with self._lock:
             completed = self._words[_COMPLETIONS]
@@ -152,6 +139,7 @@ class Rings:
                     ticket.action = None
         for action in actions:
             action()
+        return completed
 
     def _watch(self) -> None:
         try:

@@ -4,7 +4,7 @@ import collections
 import threading
 import time
 import weakref
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import grpc
 import numpy as np
@@ -20,6 +20,8 @@ _IDLE_SECONDS = 2.0
 # The server frees what we give back a moment later, and may refuse more until then.
 _SETTLE_SECONDS = 0.5
 _PAUSE_SECONDS = 0.005
+# Kept ready for small calls, which then need neither the lock nor the allocator.
+_SPARES, _SPARE_BYTES = 8, 64 << 10
 
 
 class NoSpace(_errors.Error):
@@ -29,17 +31,18 @@ class NoSpace(_errors.Error):
         super().__init__(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
 
-class Block(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Block:
     region: Region
     offset: int
     size: int
+    is_spare: bool = False  # One of the few that last as long as the lane.
 
 
 class Space:
     """Thread-safe. Calls borrow blocks for a moment; tensors from `empty` keep theirs."""
 
     def __init__(self, path: str, first: Region) -> None:
-        self.has_tensors = False  # Whether `find` can succeed.
         self._path = path
         self._regions = [first]  # Replaced, never changed, so that `find` needs no lock.
         self._lock = threading.Lock()
@@ -50,6 +53,12 @@ class Space:
         self._trimmed_at = 0.0
         # A tensor can die on any thread at any time, also on one that holds the lock.
         self._dead: collections.deque[Block] = collections.deque()
+        start = first.free.take(_SPARES * _SPARE_BYTES)
+        assert start is not None
+        self._spares = [
+            Block(first, start + index * _SPARE_BYTES, _SPARE_BYTES, is_spare=True)
+            for index in range(_SPARES)
+        ]
 
     def close(self) -> None:
         with self._lock:
@@ -57,7 +66,15 @@ class Space:
             self._drop(self._regions[1:])
 
     def try_borrow(self, size: int, first_region_only: bool = False) -> Block | None:
-        """`size` is aligned and above 0."""
+        """`size` is aligned and above 0. The block may be larger."""
+        if size <= _SPARE_BYTES:
+            try:
+                return self._spares.pop()
+            except IndexError:
+                pass
+        return self._allocate(size, first_region_only)
+
+    def _allocate(self, size: int, first_region_only: bool = False) -> Block | None:
         with self._lock:
             while self._dead:
                 self._free(self._dead.popleft())
@@ -76,7 +93,7 @@ class Space:
             _deadlines.acquire(self._growing, deadline)
             try:
                 may_improve = self._borrowed > 0 and size < sum(r.size for r in self._regions)
-                return self.try_borrow(size) or self._grow(size, deadline)
+                return self._allocate(size) or self._grow(size, deadline)
             except _errors.Error as error:
                 if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
                     raise
@@ -87,6 +104,9 @@ class Space:
             time.sleep(_PAUSE_SECONDS)
 
     def give_back(self, block: Block) -> None:
+        if block.is_spare:
+            self._spares.append(block)
+            return
         with self._lock:
             self._borrowed -= 1
             self._free(block)
@@ -96,13 +116,12 @@ class Space:
         block = self.borrow(max(aligned(size), ALIGNMENT), deadline)
         with self._lock:
             self._borrowed -= 1
-        self.has_tensors = True
         array = np.frombuffer(block.region.memory, np.uint8, size, block.offset)
         weakref.finalize(array, self._dead.append, block)
         return array
 
-    def find(self, array: Array) -> tuple[Region, int] | None:
-        """Where `array` lies, if the server can use it there."""
+    def find(self, array: Array) -> tuple[int, int] | None:
+        """The buffer and offset of `array`, if the server can use it there."""
         flags = array.flags
         if flags.owndata or not flags.c_contiguous:
             return None
@@ -110,12 +129,12 @@ class Space:
         for region in self._regions:
             offset = address - region.address
             if 0 <= offset < region.size and offset % PLACEMENT_ALIGNMENT == 0:
-                return region, offset
+                return region.buffer, offset
         return None
 
     def _free(self, block: Block) -> None:
-        region, offset, size = block
-        region.free.give_back(offset, size)
+        region = block.region
+        region.free.give_back(block.offset, block.size)
         if region is not self._regions[0]:
             region.emptied_at = time.monotonic()
 
