@@ -19,14 +19,32 @@ class ABSL_LOCKABLE Mutex {
 
 class ABSL_SCOPED_LOCKABLE MutexLock {
  public:
-  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_(mutex.mutex_) {}
+  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : lock_(mutex.mutex_, std::defer_lock) {
+    // Ours are held for nanoseconds, and sleeping on one costs tens of microseconds.
+    constexpr int kTries = 200;
+    for (int tries = 0; !lock_.try_lock(); ++tries) {
+      if (tries == kTries) {
+        lock_.lock();
+        break;
+      }
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+  }
   ~MutexLock() ABSL_UNLOCK_FUNCTION() {}
 
   // Both give up the mutex while they wait, and may return early: call them in a loop.
   void Wait(std::condition_variable& changed) { changed.wait(lock_); }
   // False once `deadline` has passed.
   bool WaitUntil(std::condition_variable& changed, std::chrono::steady_clock::time_point deadline) {
-    return changed.wait_until(lock_, deadline) == std::cv_status::no_timeout;
+    // libstdc++ may convert to the system clock, where the largest time would overflow.
+    if (deadline != std::chrono::steady_clock::time_point::max()) {
+      return changed.wait_until(lock_, deadline) == std::cv_status::no_timeout;
+    }
+    Wait(changed);
+    return true;
   }
 
  private:

@@ -17,7 +17,7 @@ constexpr Duration kDelayedPollInterval = std::chrono::milliseconds(10);
 bool Abandoned(Job& job, Time now) {
   if (now >= job.deadline) {
     job.status = absl::DeadlineExceededError("the deadline passed while the call was queued");
-  } else if (job.cancelled != nullptr && *job.cancelled) {
+  } else if (job.caller != nullptr && job.caller->cancelled()) {
     job.status = absl::CancelledError("the call was cancelled while it was queued");
   }
   return !job.status.ok();

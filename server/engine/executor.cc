@@ -121,11 +121,7 @@ void Executor::Sleep() {
   const Time until = pipeline_.empty() ? queue_.NextDue(now) : now + kBusyNap;
   MutexLock lock(mutex_);
   if (has_mail_ || stopping_) return;
-  if (until == kNever) {
-    lock.Wait(wake_);
-  } else {
-    lock.WaitUntil(wake_, until);
-  }
+  lock.WaitUntil(wake_, until);
 }
 
 void Executor::CollectArrivals() {

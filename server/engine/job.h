@@ -2,7 +2,6 @@
 #ifndef SIDEWARP_SERVER_ENGINE_JOB_H_
 #define SIDEWARP_SERVER_ENGINE_JOB_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -37,6 +36,14 @@ struct Timing {
   int requests_in_launch = 0;
 };
 
+// Whoever waits for a job.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+  // Called on the executor's thread.
+  virtual bool cancelled() const = 0;
+};
+
 // A job owns or keeps alive all that its launch touches, and the engine owns the job until the
 // device is done with it, whatever becomes of the caller meanwhile.
 class Job {
@@ -68,7 +75,7 @@ class Job {
 
   // Set by the transport. A job that is cancelled or late before its launch is not launched.
   Time deadline = kNever;
-  const std::atomic<bool>* cancelled = nullptr;  // If set, it lasts until the completion has run.
+  const Caller* caller = nullptr;  // If set, it lasts until the completion has run.
   Completion completion;
 
   // Set by the engine.

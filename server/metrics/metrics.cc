@@ -1,9 +1,13 @@
 #include "server/metrics/metrics.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <deque>
 #include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
 #include "prometheus/counter.h"
 #include "prometheus/gauge.h"
@@ -20,6 +24,49 @@ using prometheus::Histogram;
 
 double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+const Histogram::BucketBoundaries& SecondsBuckets() {
+  static const absl::NoDestructor<Histogram::BucketBoundaries> buckets(
+      {5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3,
+       0.01, 0.02, 0.05, 0.1,  0.2,  0.5,  1,    2,    5,    10});
+  return *buckets;
+}
+
+// Gathers the times of calls between scrapes. Many threads record them, and a Histogram's one lock
+// would have them all take turns.
+class ShardedTimes {
+ public:
+  void Observe(double seconds) {
+    static std::atomic<size_t> threads = 0;
+    thread_local const size_t mine = threads++ % kShards;
+    const auto bucket =
+        std::ranges::lower_bound(SecondsBuckets(), seconds) - SecondsBuckets().begin();
+    Shard& shard = shards_[mine];
+    const MutexLock lock(shard.mutex);
+    ++shard.counts[bucket];
+    shard.sum += seconds;
+  }
+
+  void MoveTo(Histogram& histogram, Counter& counter) {
+    for (Shard& shard : shards_) {
+      const MutexLock lock(shard.mutex);
+      histogram.ObserveMultiple(shard.counts, std::exchange(shard.sum, 0));
+      for (double& count : shard.counts) counter.Increment(std::exchange(count, 0));
+    }
+  }
+
+ private:
+  static constexpr size_t kShards = 16;
+
+  struct alignas(128) Shard {
+    Mutex mutex;
+    std::vector<double> counts ABSL_GUARDED_BY(mutex) =
+        std::vector<double>(SecondsBuckets().size() + 1);
+    double sum ABSL_GUARDED_BY(mutex) = 0;
+  };
+
+  std::array<Shard, kShards> shards_;
+};
+
 // The series of one op on one device, looked up once so that recording hashes no labels.
 class Series {
  public:
@@ -31,13 +78,14 @@ class Series {
   }
 
   void RecordCall(absl::StatusCode code, Duration total) {
-    requests_.Increment();
-    total_.Observe(Seconds(total));
+    unscraped_.Observe(Seconds(total));
     if (code == absl::StatusCode::kOk) return;
     MakeCounter("sidewarp_errors_total", "Calls that failed, by gRPC status code.",
                 {{"code", absl::StatusCodeToString(code)}})
         .Increment();
   }
+
+  void BringUpToDate() { unscraped_.MoveTo(total_, requests_); }
 
   void RecordLaunch(std::span<const std::unique_ptr<Job>> batch) {
     Work work;
@@ -69,9 +117,7 @@ class Series {
   }
 
   Histogram& MakeHistogram(const char* name, const char* help,
-                           const Histogram::BucketBoundaries& buckets = {
-                               5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3,
-                               0.01, 0.02, 0.05, 0.1,  0.2,  0.5,  1,    2,    5,    10}) {
+                           const Histogram::BucketBoundaries& buckets = SecondsBuckets()) {
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_).Add(
         {{"op", op_}, {"device", device_}}, buckets);
   }
@@ -79,6 +125,7 @@ class Series {
   prometheus::Registry& registry_;
   const std::string op_;
   const std::string device_;
+  ShardedTimes unscraped_;
 
   Counter& requests_ = MakeCounter("sidewarp_requests_total", "Calls answered, failed ones too.");
   Counter& launches_ = MakeCounter("sidewarp_launches_total", "Kernel launches.");
@@ -106,7 +153,7 @@ struct Metrics::State {
   }
 
   prometheus::Registry registry;
-  std::vector<Series> series;
+  std::deque<Series> series;
   Mutex mutex;
   std::vector<std::pair<prometheus::Gauge*, std::function<double()>>> gauges ABSL_GUARDED_BY(mutex);
 };
@@ -142,6 +189,7 @@ void Metrics::AddGauge(const std::string& name, const std::string& help,
 std::string Metrics::Scrape() {
   const MutexLock lock(state_->mutex);
   for (const auto& [gauge, read] : state_->gauges) gauge->Set(read());
+  for (Series& series : state_->series) series.BringUpToDate();
   return prometheus::TextSerializer().Serialize(state_->registry.Collect());
 }
 

@@ -52,7 +52,7 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
   if (!job.ok()) return;
   job_ = *std::move(job);
   job_->deadline = deadline;
-  job_->cancelled = &cancelled_;
+  job_->caller = this;
   job_->completion = [this](std::unique_ptr<Job> finished) {
     job_ = std::move(finished);
     OnFinished();

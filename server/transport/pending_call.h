@@ -19,10 +19,9 @@ namespace sidewarp::server {
 
 // A transport derives from this, and takes each call through Admit, Submit, OnFinished and Reply.
 // It may then use the object again. Only Cancel may be called at the same time as the others.
-class PendingCall {
+class PendingCall : public Caller {
  public:
   explicit PendingCall(const Services& services) : services_(services) {}
-  virtual ~PendingCall() = default;
 
   // Checks the request and reserves its memory. The message is not needed afterwards. If the call
   // is refused, Reply says so.
@@ -36,6 +35,7 @@ class PendingCall {
 
   // The call is dropped unless it has been launched. It finishes either way.
   void Cancel() { cancelled_ = true; }
+  bool cancelled() const override { return cancelled_; }
 
   // Of the kind that was admitted. Records the call in the metrics and gives up its memory.
   absl::Status Reply(v1::AttentionResponse& response);

@@ -86,7 +86,7 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
     explicit Call(CallStream& stream) : PendingCall(stream.context_.services), stream(stream) {}
 
     void OnFinished() override {
-      stream.context_.threads.Run([this] {
+      stream.context_.replies.Post([this] {
         Reply(response);
         stream.Answer(*this);
       });

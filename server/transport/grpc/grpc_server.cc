@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/strings/str_join.h"
+#include "grpc/event_engine/event_engine.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
@@ -27,33 +28,48 @@ using grpc::ServerUnaryReactor;
 // gRPC holds a whole message before we can admit it. Larger tensors go through HoldBuffer.
 constexpr int kMaxRequestBytes = 64 << 20;
 
-template <class Response>
-class UnaryCall final : public ServerUnaryReactor, PendingCall {
- public:
-  template <class Request>
-  UnaryCall(const RpcContext& context, const CallbackServerContext& rpc, const Request& request,
-            Response& response)
-      : PendingCall(context.services), context_(context), response_(response) {
-    Admit(request, {.buffers = context.services.buffers},
-          DeadlineAfter(Clock::now(), rpc.deadline() - std::chrono::system_clock::now()));
-    Submit();
-  }
-
-  void OnCancel() override { Cancel(); }
-  void OnDone() override { delete this; }
-
- private:
-  void OnFinished() override {
-    context_.threads.Run([this] { Finish(ToGrpc(Reply(response_))); });
-  }
-
-  const RpcContext& context_;
-  Response& response_;
-};
-
 ServerUnaryReactor* FinishNow(CallbackServerContext* rpc, const absl::Status& status) {
   ServerUnaryReactor* reactor = rpc->DefaultReactor();
   reactor->Finish(ToGrpc(status));
+  return reactor;
+}
+
+// It goes without a reactor of its own, whose OnDone would cost each call a change of thread.
+template <class Response>
+class UnaryCall final : public PendingCall {
+ public:
+  UnaryCall(const RpcContext& context, const CallbackServerContext& rpc,
+            ServerUnaryReactor* reactor, Response& response)
+      : PendingCall(context.services),
+        replies_(context.replies),
+        rpc_(rpc),
+        reactor_(*reactor),
+        response_(response) {}
+
+  bool cancelled() const override { return rpc_.IsCancelled(); }
+
+ private:
+  void OnFinished() override {
+    replies_.Post([this] {
+      reactor_.Finish(ToGrpc(Reply(response_)));
+      delete this;
+    });
+  }
+
+  ReplyQueue& replies_;
+  const CallbackServerContext& rpc_;
+  ServerUnaryReactor& reactor_;
+  Response& response_;
+};
+
+template <class Request, class Response>
+ServerUnaryReactor* StartUnaryCall(const RpcContext& context, CallbackServerContext& rpc,
+                                   const Request& request, Response& response) {
+  ServerUnaryReactor* reactor = rpc.DefaultReactor();
+  auto* call = new UnaryCall(context, rpc, reactor, response);
+  call->Admit(request, {.buffers = context.services.buffers},
+              DeadlineAfter(Clock::now(), rpc.deadline() - std::chrono::system_clock::now()));
+  call->Submit();
   return reactor;
 }
 
@@ -71,12 +87,12 @@ class Service final : public ServiceBase {
 
   ServerUnaryReactor* Attention(CallbackServerContext* rpc, const v1::AttentionRequest* request,
                                 v1::AttentionResponse* response) override {
-    return new UnaryCall(context_, *rpc, *request, *response);
+    return StartUnaryCall(context_, *rpc, *request, *response);
   }
 
   ServerUnaryReactor* Lookup(CallbackServerContext* rpc, const v1::LookupRequest* request,
                              v1::LookupResponse* response) override {
-    return new UnaryCall(context_, *rpc, *request, *response);
+    return StartUnaryCall(context_, *rpc, *request, *response);
   }
 
   grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* Call(
@@ -140,7 +156,7 @@ class RunningServer final : public GrpcServer {
  public:
   RunningServer(const GrpcOptions& options, const Services& services)
       : addresses_(options.addresses),
-        context_{services, open_streams_, *threads_, options.allow_cuda_ipc} {}
+        context_{services, open_streams_, replies_, options.allow_cuda_ipc} {}
 
   ~RunningServer() override { Drain(Clock::now()); }
 
@@ -182,8 +198,8 @@ class RunningServer final : public GrpcServer {
 
  private:
   std::vector<std::string> addresses_;
-  const std::shared_ptr<grpc_event_engine::experimental::EventEngine> threads_ =
-      grpc_event_engine::experimental::GetDefaultEventEngine();
+  ReplyQueue replies_{[engine = grpc_event_engine::experimental::GetDefaultEventEngine()](
+                          ReplyQueue::Task task) { engine->Run(std::move(task)); }};
   OpenStreams open_streams_;
   const RpcContext context_;
   Service service_{context_};

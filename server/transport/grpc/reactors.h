@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "grpc/event_engine/event_engine.h"
 #include "grpcpp/support/server_callback.h"
 #include "grpcpp/support/status.h"
 #include "server/transport/grpc/open_streams.h"
+#include "server/transport/grpc/reply_queue.h"
 #include "server/transport/services.h"
 #include "sidewarp/v1/buffer.pb.h"
 #include "sidewarp/v1/call.pb.h"
@@ -19,8 +19,7 @@ namespace sidewarp::server {
 struct RpcContext {
   const Services& services;
   OpenStreams& open_streams;
-  // gRPC's own threads. Writing a reply takes tens of microseconds that an executor cannot spare.
-  grpc_event_engine::experimental::EventEngine& threads;
+  ReplyQueue& replies;
   bool allow_cuda_ipc = false;
 };
 

@@ -98,10 +98,12 @@ TEST_F(BatchQueueTest, ADelayHoldsABatchUntilItIsFullOrDue) {
 
 TEST_F(BatchQueueTest, CancelledAndLateJobsAreDroppedAlone) {
   BatchQueue queue({});
-  const std::atomic<bool> cancelled = true;
+  const struct : Caller {
+    bool cancelled() const override { return true; }
+  } gone{};
   Jobs jobs;
   for (int i = 0; i < 4; ++i) jobs.push_back(MakeJob());
-  jobs[0]->cancelled = &cancelled;
+  jobs[0]->caller = &gone;
   jobs[2]->deadline = now_;
   for (auto& job : jobs) queue.Push(std::move(job));
   EXPECT_THAT(Pop(queue), ElementsAre(1, 3));
