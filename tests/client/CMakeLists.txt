@@ -9,7 +9,7 @@ add_library(sidewarp_any_transport_tests OBJECT any_transport_tests.cc)
 target_link_libraries(sidewarp_any_transport_tests PUBLIC sidewarp_client_test_support)
 target_compile_options(sidewarp_any_transport_tests PRIVATE -O0)
 
-sidewarp_test(client_lane_test SOURCES lane_test.cc LIBRARIES sidewarp_any_transport_tests)
+sidewarp_test(client_lane_test SANITIZED SOURCES lane_test.cc LIBRARIES sidewarp_any_transport_tests)
 sidewarp_test(client_test SOURCES client_test.cc LIBRARIES sidewarp_any_transport_tests sidewarp_client)
 
 if(SIDEWARP_CUDA)
