@@ -89,7 +89,7 @@ absl::StatusOr<Header> ReadHeader(const InputFile& file) {
   if (!start.starts_with(kMagic)) {
     return file.Error("is not a .npy file; save the array with numpy.save");
   }
-  const absl::Status truncated = file.Error("is truncated within its header");
+  absl::Status truncated = file.Error("is truncated within its header");
   if (start.size() < 12) return truncated;
   const int version = static_cast<unsigned char>(start[kMagic.size()]);
   if (version < 1 || version > 3) {

@@ -20,8 +20,9 @@ TEST(PackageTest, AnInstalledClientCanBeUsed) {
   const std::string build = server.folder().PathOf("build");
   ASSERT_TRUE(
       Succeeds({CMAKE, "--install", BUILD_DIR, "--component", "client", "--prefix", prefix}));
-  ASSERT_TRUE(Succeeds({CMAKE, "-S", CONSUMER_DIR, "-B", build, "-G", GENERATOR,
-                        "-DCMAKE_CXX_COMPILER=" COMPILER, "-DCMAKE_PREFIX_PATH=" + prefix}));
+  ASSERT_TRUE(
+      Succeeds({CMAKE, "-S", CONSUMER_DIR, "-B", build, "-G", GENERATOR,
+                std::string("-DCMAKE_CXX_COMPILER=") + COMPILER, "-DCMAKE_PREFIX_PATH=" + prefix}));
   ASSERT_TRUE(Succeeds({CMAKE, "--build", build}));
   EXPECT_TRUE(Succeeds({build + "/consumer", server.unix_address()}));
   EXPECT_TRUE(Succeeds({build + "/consumer", server.tcp_address()}));

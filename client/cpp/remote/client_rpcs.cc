@@ -87,7 +87,7 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientO
   }
   auto grpc = std::make_shared<internal::GrpcRoute>(address, options);
   Client client(std::make_shared<internal::Router>(address, options, grpc), grpc);
-  const absl::Status status = client.Ping({}, {.timeout = options.connect_timeout}).status();
+  absl::Status status = client.Ping({}, {.timeout = options.connect_timeout}).status();
   if (status.ok()) return client;
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
   return absl::UnavailableError(
