@@ -82,7 +82,7 @@ bool Call::WaitUntil(Deadline until) {
       MutexLock lock(mutex_);
       while (!finished_ && attempts_ == driven_attempts) {
         if (HasPassed(until)) return false;
-        SleepUntil(lock, changed_, until);
+        lock.WaitUntil(changed_, until);
       }
       if (finished_) return true;
       driven_attempts = attempts_;

@@ -3,10 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <optional>
-
-#include "sidewarp/mutex.h"
 
 namespace sidewarp::internal {
 
@@ -26,13 +23,6 @@ inline bool HasPassed(Deadline deadline) { return deadline != kNever && Clock::n
 inline std::chrono::nanoseconds TimeLeft(Deadline deadline) {
   if (deadline == kNever) return std::chrono::nanoseconds::max();
   return std::max(deadline - Clock::now(), std::chrono::nanoseconds(0));
-}
-
-// MutexLock::WaitUntil, which kNever would overflow where libstdc++ waits on the system clock.
-inline bool SleepUntil(MutexLock& lock, std::condition_variable& changed, Deadline deadline) {
-  if (deadline != kNever) return lock.WaitUntil(changed, deadline);
-  lock.Wait(changed);
-  return true;
 }
 
 }  // namespace sidewarp::internal

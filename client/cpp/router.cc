@@ -44,7 +44,7 @@ absl::StatusOr<std::shared_ptr<Lane>> Router::LaneToUse(Deadline deadline) {
   {
     MutexLock lock(mutex_);
     while (opening_) {
-      if (!SleepUntil(lock, opened_, deadline)) return TimedOutError();
+      if (!lock.WaitUntil(opened_, deadline)) return TimedOutError();
     }
     if (lane_ != nullptr && lane_->is_open()) return lane_;
     if (!HasPassed(next_attempt_)) return nullptr;

@@ -34,7 +34,7 @@ absl::StatusOr<Block> Space::Allocate(size_t size, Deadline deadline) {
     while (true) {
       if (std::optional<Block> block = TakeFromAdded(size)) return *std::move(block);
       if (!growing_) break;
-      if (!SleepUntil(lock, grown_, deadline)) return TimedOutError();
+      if (!lock.WaitUntil(grown_, deadline)) return TimedOutError();
     }
     growing_ = true;
     for (const Added& added : added_) total += added.region->size();

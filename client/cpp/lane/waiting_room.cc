@@ -59,7 +59,7 @@ bool WaitingRoom::BecomeListener(Waiter& waiter, Deadline until) {
       return true;
     }
     sleepers_.push_back(&waiter);
-    SleepUntil(lock, waiter.wake_, until);
+    lock.WaitUntil(waiter.wake_, until);
     std::erase(sleepers_, &waiter);
   }
   // Whoever leaves makes sure that somebody listens for those who stay.
