@@ -1,5 +1,7 @@
 #include "server/config.h"
 
+#include <cstdlib>
+
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -57,7 +59,7 @@ void AddFlags(CLI::App& app, Config& config) {
                  "host:port, or unix:PATH, which also offers the shared-memory lane; may repeat")
       ->delimiter(',')
       ->type_name("ADDR")
-      ->capture_default_str();
+      ->default_str(config.grpc.addresses.front());
   app.add_option("--metrics", config.metrics_address,
                  "HTTP for /metrics, /healthz and /readyz, or off")
       ->type_name("ADDR")
@@ -65,7 +67,7 @@ void AddFlags(CLI::App& app, Config& config) {
   app.add_option("--devices", config.devices.devices, "auto, cpu, or a list such as cuda:0,cuda:1")
       ->delimiter(',')
       ->type_name("LIST")
-      ->capture_default_str();
+      ->default_str(config.devices.devices.front());
   AddModels(app, config);
   app.add_flag("--allow-cuda-ipc", config.grpc.allow_cuda_ipc,
                "Let trusted clients pass tensors in their own GPU memory");
@@ -96,20 +98,35 @@ void AddFlags(CLI::App& app, Config& config) {
   AddThreads(app, "--lane-threads", config.lane_threads, "That serve the lanes");
 }
 
+// CLI11 can do this itself, but passes over a value that it finds invalid.
+void ReadEnvironment(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr() || option == app.get_version_ptr() || !option->empty())
+      continue;
+    const std::string name = "SIDEWARP_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
+                                               option->get_single_name(), {{"-", "_"}}));
+    const char* value = std::getenv(name.c_str());
+    if (value == nullptr || *value == '\0') continue;
+    try {
+      option->add_result(std::string(value))->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  }
+}
+
 }  // namespace
 
 std::variant<Config, int> ReadConfig(int argc, char** argv) {
   Config config;
   CLI::App app("Serves attention and embedding lookups to other programs.", "sidewarp-server");
   AddFlags(app, config);
-  for (CLI::Option* option : app.get_options()) {
-    if (option == app.get_help_ptr()) continue;
-    const std::string name = absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}});
-    option->envname("SIDEWARP_" + absl::AsciiStrToUpper(name));
-  }
+  app.footer("A flag that is not given is read from the environment: --host-memory from
+SIDEWARP_HOST_MEMORY, and so on.");
   app.set_version_flag("--version", SIDEWARP_VERSION)->group("OPTIONS");
   try {
     app.parse(argc, argv);
+    ReadEnvironment(app);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

@@ -17,7 +17,7 @@ import served_bench
 from harness import Harness
 from report import print_table
 
-_PARTS = ("attention", "lookup", "grpc", "lane", "python")
+_PARTS = ("attention", "lookup", "grpc", "lane", "python", "idle")
 
 
 def main():
@@ -43,6 +43,7 @@ def main():
             "grpc": ("Served over gRPC", served.grpc_rows),
             "lane": ("Served on the lane", served.lane_rows),
             "python": ("Served to Python", served.python_rows),
+            "idle": ("An idle server on the CPU", served.idle_rows),
         }
         rows = []
         for part in args.parts or _PARTS:

@@ -80,6 +80,20 @@ class Served(contextlib.ExitStack):
             )
             yield Row("one call of 256 MiB, both ways added", "GB/s", ours, "pinned copies", copies)
 
+    def idle_rows(self):
+        """A server on the CPU, whatever the device, against the limits that it promises."""
+        began = time.perf_counter()
+        with Server(programs=self._programs) as server, contextlib.ExitStack() as clients:
+            millis = (time.perf_counter() - began) * 1e3
+            yield Row("from start to ready", "ms", millis, "its limit", 1000)
+            yield Row("resident memory", "MB", server.resident_bytes() / 1e6, "its limit", 100)
+            for _ in range(8):
+                clients.enter_context(server.connect("shm")).ping()
+            before, seconds = server.cpu_seconds(), 3 * self._seconds
+            time.sleep(seconds)
+            percent = 100 * (server.cpu_seconds() - before) / seconds
+            yield Row("use of a core, with 8 idle lanes", "%", percent, "its limit", 1)
+
     def python_rows(self):
         return python_served_bench.rows(self._server.unix_address, self._device)
 

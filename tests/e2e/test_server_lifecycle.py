@@ -7,7 +7,6 @@ import signal
 import subprocess
 import threading
 import urllib.error
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -17,7 +16,7 @@ import sidewarp
 from sidewarp.v1 import call_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
-from support.server import BIN_DIR, has_gpu, wait_until
+from support.server import BIN_DIR, ROOT, has_gpu, wait_until
 
 
 def failed_start(*flags):
@@ -49,6 +48,17 @@ def failed_start(*flags):
 )
 def test_a_bad_flag_is_named(flags, words):
     assert words in failed_start(*flags)
+
+
+def test_a_bad_value_in_the_environment_is_named(monkeypatch):
+    monkeypatch.setenv("SIDEWARP_MAX_BATCH_REQUESTS", "0")
+    assert "SIDEWARP_MAX_BATCH_REQUESTS" in failed_start()
+
+
+def test_the_manual_lists_every_flag():
+    usage = subprocess.check_output([BIN_DIR / "sidewarp-server", "--help"], text=True)
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert set(re.findall(r"--[a-z-]+", usage)) == set(re.findall(r"`(--[a-z-]+)", manual))
 
 
 def test_addresses_in_use_are_neither_shared_nor_taken_over(cpu_server):
@@ -85,8 +95,7 @@ def test_flags_come_from_the_environment_too(start_server, tmp_path):
 
 
 def test_an_idle_server_holds_under_100_mb(start_server):
-    status = Path(f"/proc/{start_server().process.pid}/status").read_text()
-    assert int(re.search(r"VmRSS:\s+(\d+) kB", status)[1]) * 1024 < 100e6
+    assert start_server().resident_bytes() < 100e6
 
 
 def test_grpcurl_finds_and_calls_the_services(cpu_server):

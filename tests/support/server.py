@@ -129,6 +129,15 @@ class Server:
         finally:
             self.process.send_signal(signal.SIGCONT)
 
+    def resident_bytes(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_seconds(self):
+        """Of the threads that are running now."""
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 
