@@ -1,6 +1,6 @@
 // `sidewarp bench`: closed-loop load on a server, with results checked.
-#ifndef CLIENT_CLI_BENCH_H_
-#define CLIENT_CLI_BENCH_H_
+#ifndef SIDEWARP_CLIENT_CLI_BENCH_H_
+#define SIDEWARP_CLIENT_CLI_BENCH_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -84,4 +84,4 @@ absl::Status Measure(const ServerFlags& server, const BenchFlags& flags,
 
 }  // namespace sidewarp::cli
 
-#endif  // CLIENT_CLI_BENCH_H_
+#endif  // SIDEWARP_CLIENT_CLI_BENCH_H_

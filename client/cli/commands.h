@@ -1,6 +1,6 @@
 // What the `sidewarp` command does once its arguments are parsed.
-#ifndef CLIENT_CLI_COMMANDS_H_
-#define CLIENT_CLI_COMMANDS_H_
+#ifndef SIDEWARP_CLIENT_CLI_COMMANDS_H_
+#define SIDEWARP_CLIENT_CLI_COMMANDS_H_
 
 #include <chrono>
 #include <optional>
@@ -62,4 +62,4 @@ absl::Status Attention(const ServerFlags& server, const AttentionFlags& flags);
 
 }  // namespace sidewarp::cli
 
-#endif  // CLIENT_CLI_COMMANDS_H_
+#endif  // SIDEWARP_CLIENT_CLI_COMMANDS_H_

@@ -1,6 +1,6 @@
 // Made-up inputs, and plain arithmetic to check the server's results on them.
-#ifndef CLIENT_CLI_REFERENCE_H_
-#define CLIENT_CLI_REFERENCE_H_
+#ifndef SIDEWARP_CLIENT_CLI_REFERENCE_H_
+#define SIDEWARP_CLIENT_CLI_REFERENCE_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -61,4 +61,4 @@ class Tables {
 
 }  // namespace sidewarp::reference
 
-#endif  // CLIENT_CLI_REFERENCE_H_
+#endif  // SIDEWARP_CLIENT_CLI_REFERENCE_H_

@@ -1,7 +1,7 @@
 // Tensors on the command line. An argument names a .npy file, or lists numbers as in "3,1,4". An
 // empty one gives a tensor without a value.
-#ifndef CLIENT_CLI_TENSOR_IO_H_
-#define CLIENT_CLI_TENSOR_IO_H_
+#ifndef SIDEWARP_CLIENT_CLI_TENSOR_IO_H_
+#define SIDEWARP_CLIENT_CLI_TENSOR_IO_H_
 
 #include <optional>
 #include <string>
@@ -22,4 +22,4 @@ absl::Status WriteOrPrint(const Tensor& tensor, const std::string& path);
 
 }  // namespace sidewarp::cli
 
-#endif  // CLIENT_CLI_TENSOR_IO_H_
+#endif  // SIDEWARP_CLIENT_CLI_TENSOR_IO_H_

@@ -1,6 +1,6 @@
 // A call from its start to its result, whichever way it travels.
-#ifndef CLIENT_CPP_CALL_H_
-#define CLIENT_CPP_CALL_H_
+#ifndef SIDEWARP_CLIENT_CPP_CALL_H_
+#define SIDEWARP_CLIENT_CPP_CALL_H_
 
 #include <atomic>
 #include <condition_variable>
@@ -171,4 +171,4 @@ class CallFor : public Call {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_CALL_H_
+#endif  // SIDEWARP_CLIENT_CPP_CALL_H_

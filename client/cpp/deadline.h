@@ -1,5 +1,5 @@
-#ifndef CLIENT_CPP_DEADLINE_H_
-#define CLIENT_CPP_DEADLINE_H_
+#ifndef SIDEWARP_CLIENT_CPP_DEADLINE_H_
+#define SIDEWARP_CLIENT_CPP_DEADLINE_H_
 
 #include <algorithm>
 #include <chrono>
@@ -27,4 +27,4 @@ inline std::chrono::nanoseconds TimeLeft(Deadline deadline) {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_DEADLINE_H_
+#endif  // SIDEWARP_CLIENT_CPP_DEADLINE_H_

@@ -1,7 +1,7 @@
 // The kinds of call: how each request becomes a message, and the answer a result. A call refers to
 // its request, which must outlive it.
-#ifndef CLIENT_CPP_OPS_H_
-#define CLIENT_CPP_OPS_H_
+#ifndef SIDEWARP_CLIENT_CPP_OPS_H_
+#define SIDEWARP_CLIENT_CPP_OPS_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -78,4 +78,4 @@ class PingCall : public CallFor<PingResult> {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_OPS_H_
+#endif  // SIDEWARP_CLIENT_CPP_OPS_H_

@@ -1,6 +1,6 @@
 // Chooses between the lane and gRPC for each call, and opens a new lane when the last has closed.
-#ifndef CLIENT_CPP_ROUTER_H_
-#define CLIENT_CPP_ROUTER_H_
+#ifndef SIDEWARP_CLIENT_CPP_ROUTER_H_
+#define SIDEWARP_CLIENT_CPP_ROUTER_H_
 
 #include <memory>
 #include <optional>
@@ -47,4 +47,4 @@ class Router final : public Route {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_ROUTER_H_
+#endif  // SIDEWARP_CLIENT_CPP_ROUTER_H_

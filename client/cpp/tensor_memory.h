@@ -1,6 +1,6 @@
 // What a Tensor keeps alive, and how the server can reach it without a copy.
-#ifndef CLIENT_CPP_TENSOR_MEMORY_H_
-#define CLIENT_CPP_TENSOR_MEMORY_H_
+#ifndef SIDEWARP_CLIENT_CPP_TENSOR_MEMORY_H_
+#define SIDEWARP_CLIENT_CPP_TENSOR_MEMORY_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -63,4 +63,4 @@ class GpuMemory : public Memory {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_TENSOR_MEMORY_H_
+#endif  // SIDEWARP_CLIENT_CPP_TENSOR_MEMORY_H_

@@ -5,7 +5,7 @@ target_compile_definitions(sidewarp_client_test_support
   PRIVATE SIDEWARP_DEFAULT_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # Compiled once, and instantiated by two programs.
-add_library(sidewarp_any_transport_tests OBJECT any_transport_tests.cc)
+add_library(sidewarp_any_transport_tests OBJECT any_transport_tests.cc ../support/sanitizer_options.cc)
 target_link_libraries(sidewarp_any_transport_tests PUBLIC sidewarp_client_test_support)
 target_compile_options(sidewarp_any_transport_tests PRIVATE -O0)
 

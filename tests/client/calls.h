@@ -1,6 +1,6 @@
 // Calls whose results are known, and the tests that every transport has to pass.
-#ifndef TESTS_CLIENT_CALLS_H_
-#define TESTS_CLIENT_CALLS_H_
+#ifndef SIDEWARP_TESTS_CLIENT_CALLS_H_
+#define SIDEWARP_TESTS_CLIENT_CALLS_H_
 
 #include <cstdint>
 #include <ostream>
@@ -40,4 +40,4 @@ class AnyTransportTest : public testing::TestWithParam<Way> {
 
 }  // namespace sidewarp
 
-#endif  // TESTS_CLIENT_CALLS_H_
+#endif  // SIDEWARP_TESTS_CLIENT_CALLS_H_

@@ -8,11 +8,6 @@
 #include "client/cpp/router.h"
 #include "tests/client/calls.h"
 
-// absl::Status counts its references inside the prebuilt abseil, where the sanitizer cannot see.
-extern "C" const char* __tsan_default_suppressions() {  // NOLINT(bugprone-reserved-identifier)
-  return "race:absl::*::Status::Unref\n";
-}
-
 namespace sidewarp {
 namespace {
 

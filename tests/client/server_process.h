@@ -1,6 +1,6 @@
 // The real server, as a child of the test.
-#ifndef TESTS_CLIENT_SERVER_PROCESS_H_
-#define TESTS_CLIENT_SERVER_PROCESS_H_
+#ifndef SIDEWARP_TESTS_CLIENT_SERVER_PROCESS_H_
+#define SIDEWARP_TESTS_CLIENT_SERVER_PROCESS_H_
 
 #include <sys/types.h>
 
@@ -45,4 +45,4 @@ bool Eventually(absl::FunctionRef<bool()> condition);
 
 }  // namespace sidewarp
 
-#endif  // TESTS_CLIENT_SERVER_PROCESS_H_
+#endif  // SIDEWARP_TESTS_CLIENT_SERVER_PROCESS_H_

@@ -1,6 +1,6 @@
 // A folder for one test's files, and the bytes of small safetensors files.
-#ifndef TESTS_SUPPORT_SCRATCH_FOLDER_H_
-#define TESTS_SUPPORT_SCRATCH_FOLDER_H_
+#ifndef SIDEWARP_TESTS_SUPPORT_SCRATCH_FOLDER_H_
+#define SIDEWARP_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 
 #include <cstdint>
 #include <cstdlib>
@@ -47,4 +47,4 @@ inline std::string SafetensorsBytes(const std::string& header, const std::string
 
 }  // namespace sidewarp
 
-#endif  // TESTS_SUPPORT_SCRATCH_FOLDER_H_
+#endif  // SIDEWARP_TESTS_SUPPORT_SCRATCH_FOLDER_H_

@@ -1,6 +1,6 @@
 // Assertions on absl::Status and absl::StatusOr. Prebuilt abseil comes without its own.
-#ifndef TESTS_SUPPORT_STATUS_MATCHERS_H_
-#define TESTS_SUPPORT_STATUS_MATCHERS_H_
+#ifndef SIDEWARP_TESTS_SUPPORT_STATUS_MATCHERS_H_
+#define SIDEWARP_TESTS_SUPPORT_STATUS_MATCHERS_H_
 
 #include <string_view>
 
@@ -27,4 +27,4 @@ inline testing::Matcher<const absl::Status&> StatusIs(
 #define SW_ASSERT_OK(expression) ASSERT_EQ(::sidewarp::StatusOf(expression), absl::OkStatus())
 #define SW_EXPECT_OK(expression) EXPECT_EQ(::sidewarp::StatusOf(expression), absl::OkStatus())
 
-#endif  // TESTS_SUPPORT_STATUS_MATCHERS_H_
+#endif  // SIDEWARP_TESTS_SUPPORT_STATUS_MATCHERS_H_

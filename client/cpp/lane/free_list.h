@@ -1,5 +1,5 @@
-#ifndef CLIENT_CPP_LANE_FREE_LIST_H_
-#define CLIENT_CPP_LANE_FREE_LIST_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_FREE_LIST_H_
+#define SIDEWARP_CLIENT_CPP_LANE_FREE_LIST_H_
 
 #include <algorithm>
 #include <cstddef>
@@ -46,4 +46,4 @@ class FreeList {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_FREE_LIST_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_FREE_LIST_H_

@@ -3,8 +3,8 @@
 // A thread that waits for a call reaps and ends it itself. The lane's one thread, the keeper, does
 // what nobody waits for: it runs callbacks, launches calls that had to queue, collects the answers
 // to calls that were given up, returns unused space and watches for the server to hang up.
-#ifndef CLIENT_CPP_LANE_LANE_H_
-#define CLIENT_CPP_LANE_LANE_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_LANE_H_
+#define SIDEWARP_CLIENT_CPP_LANE_LANE_H_
 
 #include <atomic>
 #include <cstddef>
@@ -135,4 +135,4 @@ class Lane final : public Carrier, WaitingRoom::Ring, public std::enable_shared_
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_LANE_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_LANE_H_

@@ -1,6 +1,6 @@
 // A call's tensors and messages in a lane's memory.
-#ifndef CLIENT_CPP_LANE_PARCEL_H_
-#define CLIENT_CPP_LANE_PARCEL_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_PARCEL_H_
+#define SIDEWARP_CLIENT_CPP_LANE_PARCEL_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -39,4 +39,4 @@ std::string CancelMessage(uint64_t id, uint64_t id_to_cancel);
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_PARCEL_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_PARCEL_H_

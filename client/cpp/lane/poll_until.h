@@ -1,5 +1,5 @@
-#ifndef CLIENT_CPP_LANE_POLL_UNTIL_H_
-#define CLIENT_CPP_LANE_POLL_UNTIL_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_POLL_UNTIL_H_
+#define SIDEWARP_CLIENT_CPP_LANE_POLL_UNTIL_H_
 
 #include <poll.h>
 
@@ -23,4 +23,4 @@ inline bool PollUntil(std::span<pollfd> watched, Deadline deadline) {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_POLL_UNTIL_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_POLL_UNTIL_H_

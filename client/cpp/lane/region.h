@@ -1,6 +1,6 @@
 // One file of shared memory that the server has handed over, and the parts of it that are in use.
-#ifndef CLIENT_CPP_LANE_REGION_H_
-#define CLIENT_CPP_LANE_REGION_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_REGION_H_
+#define SIDEWARP_CLIENT_CPP_LANE_REGION_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -85,4 +85,4 @@ class Block {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_REGION_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_REGION_H_

@@ -1,6 +1,6 @@
 // A lane's room for tensors, which grows by added regions and gives them back when they lie unused.
-#ifndef CLIENT_CPP_LANE_SPACE_H_
-#define CLIENT_CPP_LANE_SPACE_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_SPACE_H_
+#define SIDEWARP_CLIENT_CPP_LANE_SPACE_H_
 
 #include <condition_variable>
 #include <cstddef>
@@ -59,4 +59,4 @@ class Space {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_SPACE_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_SPACE_H_

@@ -1,7 +1,7 @@
 // How any number of threads wait on one lane. Each polls the completion ring for a moment. Then one
 // sleeps on the socket and reaps for all, and the others sleep until they are signalled.
-#ifndef CLIENT_CPP_LANE_WAITING_ROOM_H_
-#define CLIENT_CPP_LANE_WAITING_ROOM_H_
+#ifndef SIDEWARP_CLIENT_CPP_LANE_WAITING_ROOM_H_
+#define SIDEWARP_CLIENT_CPP_LANE_WAITING_ROOM_H_
 
 #include <atomic>
 #include <chrono>
@@ -70,4 +70,4 @@ class WaitingRoom {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_LANE_WAITING_ROOM_H_
+#endif  // SIDEWARP_CLIENT_CPP_LANE_WAITING_ROOM_H_

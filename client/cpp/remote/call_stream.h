@@ -1,6 +1,6 @@
 // Many small calls on one Call RPC.
-#ifndef CLIENT_CPP_REMOTE_CALL_STREAM_H_
-#define CLIENT_CPP_REMOTE_CALL_STREAM_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_CALL_STREAM_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_CALL_STREAM_H_
 
 #include <atomic>
 #include <cstdint>
@@ -45,4 +45,4 @@ class CallStream final : public Carrier, public std::enable_shared_from_this<Cal
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_CALL_STREAM_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_CALL_STREAM_H_

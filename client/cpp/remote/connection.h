@@ -1,7 +1,7 @@
 // One gRPC connection to the server. This is the only code that sees gRPC's headers, which are slow
 // to compile. Handlers run on gRPC's threads, never inside the call that starts their RPC.
-#ifndef CLIENT_CPP_REMOTE_CONNECTION_H_
-#define CLIENT_CPP_REMOTE_CONNECTION_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_CONNECTION_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_CONNECTION_H_
 
 #include <array>
 #include <cstdint>
@@ -90,4 +90,4 @@ class Timer {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_CONNECTION_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_CONNECTION_H_

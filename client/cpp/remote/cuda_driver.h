@@ -1,7 +1,7 @@
 // The few functions of the CUDA driver that sharing memory needs. They are loaded when first used,
 // so that the library builds and runs without CUDA.
-#ifndef CLIENT_CPP_REMOTE_CUDA_DRIVER_H_
-#define CLIENT_CPP_REMOTE_CUDA_DRIVER_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_CUDA_DRIVER_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_CUDA_DRIVER_H_
 
 #include <cstddef>
 #include <memory>
@@ -47,4 +47,4 @@ class CudaExport {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_CUDA_DRIVER_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_CUDA_DRIVER_H_

@@ -1,6 +1,6 @@
 // One call as an RPC of its own.
-#ifndef CLIENT_CPP_REMOTE_EXCHANGE_H_
-#define CLIENT_CPP_REMOTE_EXCHANGE_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_EXCHANGE_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_EXCHANGE_H_
 
 #include "client/cpp/call.h"
 #include "client/cpp/remote/connection.h"
@@ -14,4 +14,4 @@ void SendAsRpc(Call& call, const Connection& connection, const Connections* bulk
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_EXCHANGE_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_EXCHANGE_H_

@@ -1,6 +1,6 @@
 // Calls over gRPC: small ones on a stream, others as an RPC each, and large tensors by themselves.
-#ifndef CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
-#define CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
 
 #include <memory>
 #include <mutex>
@@ -41,4 +41,4 @@ class GrpcRoute final : public Route {
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_GRPC_ROUTE_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_GRPC_ROUTE_H_

@@ -1,6 +1,6 @@
 // Buffers on the server, and moving bytes to and from them over several connections.
-#ifndef CLIENT_CPP_REMOTE_HELD_BUFFER_H_
-#define CLIENT_CPP_REMOTE_HELD_BUFFER_H_
+#ifndef SIDEWARP_CLIENT_CPP_REMOTE_HELD_BUFFER_H_
+#define SIDEWARP_CLIENT_CPP_REMOTE_HELD_BUFFER_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -43,4 +43,4 @@ void Download(Transfer transfer);
 
 }  // namespace sidewarp::internal
 
-#endif  // CLIENT_CPP_REMOTE_HELD_BUFFER_H_
+#endif  // SIDEWARP_CLIENT_CPP_REMOTE_HELD_BUFFER_H_
