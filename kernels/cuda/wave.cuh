@@ -41,13 +41,20 @@ SW_WAVE_FN void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-SW_WAVE_FN void AtomicAdd(uint64_t* to, uint64_t value) {
-  atomicAdd(reinterpret_cast<unsigned long long*>(to), value);
+SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value) {
+  return atomicExch(reinterpret_cast<unsigned long long*>(to), value);
+}
+
+SW_WAVE_FN uint64_t AtomicAdd(uint64_t* to, uint64_t value) {
+  return atomicAdd(reinterpret_cast<unsigned long long*>(to), value);
 }
 
 SW_WAVE_FN void AtomicMin(uint64_t* to, uint64_t value) {
   atomicMin(reinterpret_cast<unsigned long long*>(to), value);
 }
+
+SW_WAVE_FN void DeviceFence() { __threadfence(); }
+SW_WAVE_FN void SystemFence() { __threadfence_system(); }
 
 SW_WAVE_FN float MulAdd(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 

@@ -46,9 +46,15 @@ SW_WAVE_FN T LoadReadOnly(const T* from);
 inline constexpr int kPrefetchBytes = 128;
 SW_WAVE_FN void Prefetch(const void* address);
 
-// Atomic among the launch's threads, on shared, device or registered host memory.
-SW_WAVE_FN void AtomicAdd(uint64_t* to, uint64_t value);
+// Atomic among the launch's threads, on shared, device or registered host memory. What they
+// return is the old value.
+SW_WAVE_FN uint64_t AtomicAdd(uint64_t* to, uint64_t value);
+SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value);
 SW_WAVE_FN void AtomicMin(uint64_t* to, uint64_t value);
+
+// Order the thread's use of memory as the device sees it, or as the host does too.
+SW_WAVE_FN void DeviceFence();
+SW_WAVE_FN void SystemFence();
 
 SW_WAVE_FN float MulAdd(float a, float b, float c);  // Rounded once.
 SW_WAVE_FN float MaxOrNan(float a, float b);         // NaN if either is.

@@ -1,3 +1,7 @@
+#include <utility>
+#include <vector>
+
+#include "kernels/allocation.h"
 #include "kernels/cuda/lookup/lookup.h"
 #include "kernels/cuda/wave.cuh"
 // The primitives come before the kernel that is written on them.
@@ -19,6 +23,19 @@ __global__ void __launch_bounds__(lookup::kThreads, kBlocksPerMultiprocessor)
   lookup::RunBlock(arguments, shared);
 }
 
+absl::StatusOr<Allocation> MakeTallies() {
+  const std::vector<lookup::Tally> defaults(lookup::kMaxProblems);
+  const size_t bytes = defaults.size() * sizeof(lookup::Tally);
+  constexpr char kWhat[] = "setting up the lookup kernel";
+  void* data = nullptr;
+  SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, bytes), kWhat));
+  Allocation tallies(data, bytes, [data] { ToStatus(cudaFree(data), "cudaFree").IgnoreError(); });
+  SW_RETURN_IF_ERROR(ToStatus(cudaMemcpy(data, defaults.data(), bytes, cudaMemcpyDefault), kWhat));
+  // The copy may still be on its way, and the launches' streams do not wait for it.
+  SW_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(nullptr), kWhat));
+  return tallies;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
@@ -29,7 +46,10 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
       cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, PoolBags, lookup::kThreads, 0),
       "loading the lookup kernel"));
 
-  const auto launch = [gpu](const lookup::Arguments& arguments, int blocks, Stream& stream) {
+  SW_ASSIGN_OR_RETURN(Allocation memory, MakeTallies());
+  auto* const tallies = reinterpret_cast<lookup::Tally*>(memory.data());
+  auto launch = [gpu, owned = std::move(memory)](const lookup::Arguments& arguments, int blocks,
+                                                 Stream& stream) {
     SW_RETURN_IF_ERROR(gpu.MakeCurrent());
     void* parameters[] = {const_cast<lookup::Arguments*>(&arguments)};
     return ToStatus(
@@ -38,7 +58,8 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
   };
   return lookup::MakeKernel({.wave_size = wave::kWaveSize,
                              .resident_blocks = resident * gpu.multiprocessors,
-                             .launch = launch});
+                             .tallies = tallies,
+                             .launch = std::move(launch)});
 }
 
 }  // namespace sidewarp::kernels::cuda

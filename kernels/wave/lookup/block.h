@@ -10,6 +10,7 @@
 
 #include "kernels/wave/lookup/output.h"
 #include "kernels/wave/lookup/pool.h"
+#include "kernels/wave/lookup/report.h"
 
 namespace sidewarp::kernels::wave::lookup {
 
@@ -189,8 +190,8 @@ SW_WAVE_FN void RunBlock(const Arguments& arguments, Shared& shared) {
 
   // Every slice of a bag sees its bad ids, and the first speaks for them all.
   if (ThreadIndex() == 0 && tile.first_column == 0 && shared.window.bad_count != 0) {
-    AtomicMin(&tile.problem.report->first_position, shared.window.first_bad_position);
-    AtomicAdd(&tile.problem.report->count, shared.window.bad_count);
+    ReportBadIds(shared.window.first_bad_position, shared.window.bad_count,
+                 arguments.tallies[tile.problem_index], *tile.problem.report);
   }
 }
 

@@ -71,12 +71,22 @@ struct ProblemPlan {
   DType out_dtype;
 };
 
+// A problem's bad ids on their way to its report. A launch leaves it with these defaults.
+struct Tally {
+  BadIdReport found;
+  uint64_t waiting_blocks = 0;
+};
+
+inline constexpr size_t kMaxProblems =
+    PlanMemory::kProblemBytes / (sizeof(ProblemPlan) + sizeof(FeaturePlan));
+
 // The kernel's argument. A plan is its ProblemPlans, followed by all that they refer to. A small
 // one travels in the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
-  static constexpr size_t kInlineBytes = 4080;
+  static constexpr size_t kInlineBytes = 4072;
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
+  Tally* tallies;         // One for each problem.
   int32_t problem_count;
   alignas(ProblemPlan) std::byte inline_plan[kInlineBytes];
 };

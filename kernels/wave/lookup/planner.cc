@@ -18,7 +18,7 @@ constexpr size_t kMaxFeatures =
 // A launch is cut into so many times the blocks that run at once, to keep its tail short.
 constexpr int64_t kBlockRounds = 4;
 // Bags shorter than this leave most of a lane's loads unused, and gain from prefetching.
-constexpr int64_t kPrefetchBelowLength = 4;
+constexpr int64_t kPrefetchBelowLength = 2;
 // How many of the launch's latest feature lists a problem is compared with.
 constexpr size_t kRecentLists = 8;
 // What a plan that is copied anyway may spend on copies of offsets.
@@ -108,6 +108,7 @@ class Planner final : public LookupKernel {
     }
     CopyOffsets(problems);
 
+    arguments_.tallies = backend_.tallies;
     arguments_.problem_count = static_cast<int32_t>(problems.size());
     if (plan_bytes_ <= Arguments::kInlineBytes) {
       arguments_.plan = nullptr;

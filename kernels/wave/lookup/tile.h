@@ -12,6 +12,7 @@ namespace sidewarp::kernels::wave::lookup {
 struct Tile {
   ProblemPlan problem;
   FeaturePlan feature;
+  int problem_index;
   int bag_count;
   int first_column;  // The slice, within a row.
   int column_count;
@@ -25,7 +26,8 @@ SW_WAVE_FN void FindTile(const Arguments& arguments, Tile& tile) {
   int block = BlockIndex();
 
   const auto* problems = reinterpret_cast<const ProblemPlan*>(plan);
-  const ProblemPlan problem = problems[FindOwner(problems, arguments.problem_count, block)];
+  const int problem_index = FindOwner(problems, arguments.problem_count, block);
+  const ProblemPlan problem = problems[problem_index];
   block -= problem.first_block;
 
   const auto* features = reinterpret_cast<const FeaturePlan*>(plan + problem.features_at);
@@ -61,6 +63,7 @@ SW_WAVE_FN void FindTile(const Arguments& arguments, Tile& tile) {
     const int columns_left = feature.dim - first_column;
     tile.problem = problem;
     tile.feature = feature;
+    tile.problem_index = problem_index;
     tile.bag_count = bag_count;
     tile.first_column = first_column;
     tile.column_count = columns_left < slice_columns ? columns_left : slice_columns;
