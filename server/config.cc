@@ -93,7 +93,7 @@ void AddFlags(CLI::App& app, Config& config) {
   AddDuration<std::micro>(app, "--batch-delay-us", config.executor.batch.delay,
                           "How long a request may wait for others to share its launch");
   AddDuration<std::micro>(app, "--spin-us", config.executor.spin,
-                          "How long threads look for more work before they sleep");
+                          "How long to look for more lane calls before sleeping");
   AddThreads(app, "--cpu-threads", config.devices.cpu_threads, "For each CPU device");
   AddThreads(app, "--lane-threads", config.lane_threads, "That serve the lanes");
 }

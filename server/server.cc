@@ -46,7 +46,7 @@ LaneOptions LaneOptionsOf(const Config& config) {
   LaneOptions options = {
       .total_bytes = config.lane_bytes.value_or(UsableHostMemory() / 4),
       .client_bytes = config.lane_client_bytes.value_or(size_t{8} << 30),
-      .threads = config.lane_threads.value_or(std::clamp(UsableCores() / 2 - 1, 1, 8)),
+      .threads = config.lane_threads.value_or(std::clamp(UsableCores() / 4, 1, 4)),
       .spin = config.executor.spin};
   for (const std::string& address : config.grpc.addresses) {
     if (const std::optional<std::string> path = UnixPathOf(address)) {

@@ -10,7 +10,7 @@ namespace sidewarp {
 
 // Polls `done` for at most `limit` and returns its last answer; on false, the caller should sleep.
 //
-// Every microsecond or so it offers the core to other threads, since the one that it waits for may
+// Now and then it offers the core to other threads, since the one that it waits for may
 // be among them. A busy thread that takes the offer keeps the core for milliseconds, whereas a
 // sleeper would get it back on waking. So after that happens, this thread's spins are cut to one
 // poll for a while.

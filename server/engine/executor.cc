@@ -84,7 +84,7 @@ void Executor::Run() {
     return progress.value_or(true) || stopping_;
   };
   while (status.ok() && !stopping_) {
-    if (SpinUntil(pipeline_.empty() ? options_.spin : kBusySpin, stepped)) continue;
+    if (SpinUntil(pipeline_.empty() ? spin_until_ - Clock::now() : kBusySpin, stepped)) continue;
     do {
       Sleep();
     } while (!stepped());
@@ -102,7 +102,9 @@ absl::StatusOr<bool> Executor::Step() {
     ++launches_;
     launched_requests_ += std::ssize(batch_);
     observer_.OnLaunch(name_, batch_);
+    const bool prompt = std::ranges::any_of(batch_, &Job::prompt);
     Complete(batch_);
+    if (prompt) spin_until_ = Clock::now() + options_.spin;
     progress = true;
   }
   if (has_mail_) CollectArrivals();

@@ -32,7 +32,8 @@ class ExecutorObserver {
 
 struct ExecutorOptions {
   BatchLimits batch;
-  // How long to look for more work before sleeping.
+  // How long to look for more work after a prompt job. After others the core is better left to
+  // their transport.
   Duration spin = std::chrono::microseconds(200);
 };
 
@@ -90,6 +91,7 @@ class Executor {
   BatchQueue queue_;
   Pipeline pipeline_;
   Jobs batch_, dropped_;
+  Time spin_until_;
 
   std::thread thread_;
 };

@@ -76,6 +76,7 @@ class Job {
   // Set by the transport. A job that is cancelled or late before its launch is not launched.
   Time deadline = kNever;
   const Caller* caller = nullptr;  // If set, it lasts until the completion has run.
+  bool prompt = false;  // Its caller would notice the tens of microseconds of waking a thread.
   Completion completion;
 
   // Set by the engine.

@@ -18,7 +18,7 @@ void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origi
   Accept<AttentionJob>(
       attention::kOp,
       status.ok() ? AttentionJob::Admit(std::move(decoded), services_.pool) : status,
-      request.return_timing(), deadline);
+      request.return_timing(), origin, deadline);
 }
 
 void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline) {
@@ -28,7 +28,7 @@ void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, 
   Accept<LookupJob>(
       embedding::kLookupOp,
       status.ok() ? LookupJob::Admit(decoded, services_.models, services_.pool) : status,
-      request.return_timing(), deadline);
+      request.return_timing(), origin, deadline);
 }
 
 void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
@@ -45,7 +45,7 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
 
 template <class OpJob>
 void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job,
-                         bool wants_timing, Time deadline) {
+                         bool wants_timing, const Origin& origin, Time deadline) {
   op_ = op;
   wants_timing_ = wants_timing;
   refusal_ = job.status();
@@ -53,6 +53,7 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
   job_ = *std::move(job);
   job_->deadline = deadline;
   job_->caller = this;
+  job_->prompt = origin.lane != nullptr;
   job_->completion = [this](std::unique_ptr<Job> finished) {
     job_ = std::move(finished);
     OnFinished();

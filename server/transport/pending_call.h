@@ -54,7 +54,7 @@ class PendingCall : public Caller {
  private:
   template <class OpJob>
   void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
-              Time deadline);
+              const Origin& origin, Time deadline);
   template <class Response>
   absl::Status Conclude(const absl::Status& status, Response& response);
 

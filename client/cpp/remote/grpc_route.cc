@@ -1,5 +1,6 @@
 #include "client/cpp/remote/grpc_route.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "client/cpp/remote/exchange.h"
@@ -11,6 +12,14 @@ namespace {
 constexpr size_t kMostStreamedBytes = size_t{256} << 10;
 // From here on, several connections make up for the round trips that a held buffer costs.
 constexpr size_t kLeastBulkCallBytes = size_t{4} << 20;
+
+// glibc gives freed memory back to the system, and faulting gRPC's read buffers in again slows a
+// transfer by a fifth. It stops doing so below twice the largest block that has been freed. That
+// nudge, unlike mallopt, leaves alone a program that has chosen its own settings.
+void TeachMallocToKeepBuffers() {
+  void* volatile block = std::malloc(size_t{30} << 20);
+  std::free(block);
+}
 
 }  // namespace
 
@@ -33,6 +42,7 @@ const Connection& GrpcRoute::connection() {
 
 const Connections& GrpcRoute::bulk_connections() {
   std::call_once(made_bulk_connections_, [&] {
+    TeachMallocToKeepBuffers();
     for (int i = 0; i < options_.bulk_connections; ++i) {
       bulk_connections_.push_back(std::make_unique<Connection>(address_));
     }

@@ -11,7 +11,7 @@ namespace sidewarp::internal {
 namespace {
 
 // Small enough to stay in a core's cache on both sides.
-constexpr size_t kPieceBytes = size_t{512} << 10;
+constexpr size_t kPieceBytes = size_t{1} << 20;
 // Less than this is not worth a connection of its own.
 constexpr size_t kLeastShareBytes = size_t{1} << 20;
 

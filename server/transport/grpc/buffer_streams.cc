@@ -101,7 +101,7 @@ class Reader final : public grpc::ServerWriteReactor<v1::ReadBufferResponse> {
   }
 
   void OnWriteDone(bool ok) override {
-    constexpr size_t kPieceBytes = size_t{512} << 10;
+    constexpr size_t kPieceBytes = size_t{1} << 20;
     if (!ok) return Finish(grpc::Status::CANCELLED);
     if (unsent_.size == 0) return Finish(grpc::Status::OK);
     const size_t size = std::min(unsent_.size, kPieceBytes);

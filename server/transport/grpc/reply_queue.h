@@ -12,8 +12,8 @@
 
 namespace sidewarp::server {
 
-// Waking a thread costs about as much as writing a reply. So a thread that it has borrowed keeps
-// writing until the queue is empty, and it borrows another only when they fall behind. Thread-safe.
+// A thread that it has borrowed keeps writing until the queue is empty, and it borrows another only
+// when they fall behind, so a launch of many calls wakes few threads. Thread-safe.
 class ReplyQueue {
  public:
   using Task = absl::AnyInvocable<void()>;

@@ -33,22 +33,36 @@ bool Lane::ReadRequests() {
   return count > 0;
 }
 
+// Clearing the envelope would free a lookup's strings; clearing the lookup itself keeps them.
+void Lane::Parse() {
+  if (request_.has_lookup()) {
+    request_.mutable_lookup()->Clear();
+  } else {
+    request_.clear_kind();
+  }
+  request_.clear_id();
+  request_.clear_timeout_nanos();
+  request_.mutable_unknown_fields()->Clear();
+  const bool parsed = request_.MergeFromString(message_);
+  const bool left_over = request_.has_lookup() && request_.lookup().features().empty() &&
+                         request_.lookup().ByteSizeLong() == 0;
+  if (!parsed || left_over) request_.clear_kind();
+}
+
 void Lane::Start(const lane::Entry& entry) {
   if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back(*this));
   Call& call = *free_calls_.back();
   free_calls_.pop_back();
   call.entry = entry;
 
-  auto& request = *google::protobuf::Arena::Create<v1::CallRequest>(&arena_);
-  if (!request.ParseFromString(message_)) request.clear_kind();
-  call.Admit(request, origin_);
+  Parse();
+  call.Admit(request_, origin_);
   call.Submit();
-  if (request.has_cancel()) {
+  if (request_.has_cancel()) {
     for (Call& other : calls_) {
-      if (other.id() == request.cancel().id()) other.Cancel();
+      if (other.id() == request_.cancel().id()) other.Cancel();
     }
   }
-  arena_.Reset();
 }
 
 void Lane::Answer(Call& call) {

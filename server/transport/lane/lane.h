@@ -54,6 +54,7 @@ class Lane {
   bool idle() const { return free_calls_.size() == calls_.size(); }
 
  private:
+  void Parse();
   void Start(const lane::Entry& entry);
 
   const Services& services_;
@@ -65,9 +66,10 @@ class Lane {
   std::deque<Call> calls_;
   std::vector<Call*> free_calls_;
 
-  // Messages are parsed and built in here, which spares the allocator some fifty calls each.
+  // Kept from call to call, which spares the allocator some fifty calls each time.
   std::string message_;
-  alignas(8) char arena_block_[8192];
+  v1::CallRequest request_;
+  alignas(8) char arena_block_[2048];
   google::protobuf::Arena arena_{arena_block_, sizeof arena_block_};
 };
 

@@ -151,6 +151,20 @@ TEST_F(LaneServerTest, BadMessagesAndPlacementsFailTheirOwnCall) {
   ExpectServed(lane);
 }
 
+TEST_F(LaneServerTest, NothingOfOneRequestCarriesIntoTheNext) {
+  RawLane lane(path_);
+  v1::CallRequest request = LaneLookup({3});
+  request.set_id(9);
+  request.mutable_lookup()->set_padding_id(3);
+  lane.Send(request);
+  EXPECT_EQ(lane.Receive().id(), 9);
+  ExpectServed(lane);
+  lane.Send("");
+  const v1::CallResponse response = lane.Receive();
+  EXPECT_EQ(response.id(), 0);
+  EXPECT_THAT(response.error().message(), HasSubstr("not a CallRequest"));
+}
+
 TEST_F(LaneServerTest, TooLittleRoomGetsTheShapeAndRunsNothing) {
   RawLane lane(path_);
   lane.Send(OneBagLookup({1}));
