@@ -16,6 +16,5 @@ sidewarp_library(sidewarp_client
   PRIVATE sidewarp_formats sidewarp_messages gRPC::grpc++ ${CMAKE_DL_LIBS})
 add_library(sidewarp::client ALIAS sidewarp_client)
 
-# Most of the time goes into parsing protobuf's and abseil's headers, so each library does it once.
-set_target_properties(sidewarp_client_core sidewarp_client PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# The one file that needs gRPC's headers.
 set_source_files_properties(remote/connection.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
