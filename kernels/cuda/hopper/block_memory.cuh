@@ -18,6 +18,13 @@ struct alignas(1024) SharedTile {
   static constexpr int kRowBytes = kPanelColumns * kElementBytes;
   static constexpr int kPanelBytes = kRows * kRowBytes;
 
+  SW_DEVICE void Load(const CUtensorMap& map, TensorOrigin origin, Barrier& loaded) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      LoadBox(panels[panel], map, panel * kPanelColumns, origin, loaded);
+    }
+  }
+
   // The operand that starts at `row`, a multiple of 8, and `column`, a multiple of 16.
   SW_DEVICE MatrixDescriptor Operand(int row, int column) const {
     return MatrixDescriptor(SharedAddress(panels), kPanelBytes) +
@@ -54,21 +61,17 @@ struct RingCursor {
   uint32_t lap = 0;
 };
 
-// The two hand-overs of a tile that one thread loads and several warps read.
+// The two hand-overs of a buffer that one thread loads and several warps read.
 struct TileBarriers {
   SW_DEVICE void Init(int reading_warps) {
     loaded.Init(1);
     released.Init(reading_warps);
   }
 
-  template <class Tile>
-  SW_DEVICE void Load(Tile& tile, uint32_t lap, const CUtensorMap& map, TensorOrigin origin) {
+  // Waits for the buffer to be free for its use number `lap`, in which `bytes` will be loaded.
+  SW_DEVICE void Claim(uint32_t lap, int bytes) {
     released.Wait(lap - 1);
-    loaded.ArriveExpecting(sizeof(Tile));
-#pragma unroll
-    for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      LoadBox(tile.panels[panel], map, panel * kPanelColumns, origin, loaded);
-    }
+    loaded.ArriveExpecting(bytes);
   }
 
   SW_DEVICE void Release() {
@@ -83,7 +86,7 @@ struct TileBarriers {
 struct Assignment {
   const Request* request;  // Null once there is no more work.
   Work work;
-  int32_t group_tiles[kMaxConsumers];  // See GroupTiles.
+  int32_t group_tiles[4];  // For each consumer; see GroupTiles.
   Scoring scoring;
   float* lse;  // Of the first query, or null.
   float sink;  // -inf for none.
@@ -92,7 +95,7 @@ struct Assignment {
 };
 
 // The scheduler writes assignment i after it has found room for the queries of i - 1. By then every
-// consumer has begun i - 2 and so is done with i - 4, and four slots need no barrier for release.
+// warp is done with i - 4, so four slots need no barrier for release.
 inline constexpr int kAssignmentSlots = 4;
 
 template <Tiling kTiling>
@@ -100,11 +103,13 @@ struct BlockMemory {
   static constexpr int kConsumerWarps = kTiling.consumers * kGroupWarps;
 
   SW_DEVICE void InitBarriers() {
-    for (auto& group : query_barriers) {
-      for (TileBarriers& barriers : group) barriers.Init(kGroupWarps);
+    for (int group = 0; group < kTiling.consumers; ++group) {
+      for (int stage = 0; stage < kTiling.query_stages; ++stage) {
+        query_barriers[group][stage].Init(kTiling.stages_output() ? 1 : kGroupWarps);
+        output_written[group][stage].Init(kGroupWarps);
+      }
     }
-    for (TileBarriers& barriers : key_barriers) barriers.Init(kConsumerWarps);
-    for (TileBarriers& barriers : value_barriers) barriers.Init(kConsumerWarps);
+    for (TileBarriers& barriers : step_barriers) barriers.Init(kConsumerWarps);
     for (Barrier& barrier : assigned) barrier.Init(1);
     work_wanted.Init(1);
     FenceForCopyEngine();
@@ -119,12 +124,13 @@ struct BlockMemory {
   }
 
   SharedTile<kGroupQueries, kTiling.head_dim> queries[kTiling.consumers][kTiling.query_stages];
+  // A stage holds what one step reads: a tile of keys, and the values of the tile before.
   SharedTile<kTiling.tile_keys, kTiling.head_dim> keys[kTiling.stages];
   SharedTile<kTiling.tile_keys, kTiling.value_dim> values[kTiling.stages];
   Assignment assignments[kAssignmentSlots];
   TileBarriers query_barriers[kTiling.consumers][kTiling.query_stages];
-  TileBarriers key_barriers[kTiling.stages];
-  TileBarriers value_barriers[kTiling.stages];
+  Barrier output_written[kTiling.consumers][kTiling.query_stages];  // Over the queries.
+  TileBarriers step_barriers[kTiling.stages];
   Barrier assigned[kAssignmentSlots];
   Barrier work_wanted;  // One phase for each assignment, as it nears its end.
 };

@@ -31,8 +31,7 @@ class Consumer {
       Attend(assignment, index);
     }
     StepWithoutKeys();
-    StoreOutput(index - 1);
-    WaitForStoreReads();
+    WriteOutput(index - 1, FinishSoftmax(index - 1));
     if (group_ == 0) AwaitTurn();  // Leaves no barrier half full.
   }
 
@@ -41,8 +40,7 @@ class Consumer {
   enum class Pending { kNothing, kFirstTile, kLaterTile };
 
   static constexpr int kKeys = kTiling.tile_keys;
-  static constexpr int kAdjustAll = INT_MIN;
-  static constexpr bool kStagesOutput = kTiling.query_stages > 1;
+  static constexpr int kAdjustAll = INT_MIN;  // A bound that no tile starts within.
 
   SW_DEVICE void Attend(const Assignment& assignment, uint32_t index) {
     const Work& work = assignment.work;
@@ -60,42 +58,35 @@ class Consumer {
 #pragma unroll 1
     for (int key = first_key; key <= last_key; key += kKeys) {
       const bool first = key == first_key;
-      const bool has_values = !first || index != 0;
       Fragment<kKeys> scores;
-      AwaitKeys();
-      if (has_values) AwaitValues();
-      AwaitTurn();
-      StartScores(scores, index);
+
+      // Start both products.
+      BeginStep();
       StartValues();
+      StartScores(scores, index);
       PassTurn();
+
+      // While they run, finish the assignment before.
+      const bool ends_earlier = first && index != 0;
+      const Ending ending = ends_earlier ? FinishSoftmax(index - 1) : Ending{};
+      if (first) softmax_.Reset(assignment.scoring);
       WaitForProducts<1>();
+      Pin(output_.values);
+      if (ends_earlier) WriteOutput(index - 1, ending);
+
+      // Turn the scores into the next step's weights.
+      FinishProducts();
       Pin(scores.values);
-      ReleaseKeys();
-      if (!kStagesOutput && key == last_key) query_barriers(index).Release();
+      if (!kTiling.stages_output() && key == last_key) query_barriers(index).Release();
       if (key < plain_from || key > plain_to) {
         if (plain_to == kAdjustAll) Adjust(scores, assignment, warp_row_, key);
         HideOutside(scores, work.visible, warp_row_, key);
       }
-      WaitForProducts<0>();
-      Pin(output_.values);
-      if (has_values) ReleaseValues();
-      if (first) {
-        if (index != 0) StoreOutput(index - 1);
-        softmax_.Reset(assignment.scoring);
-      }
       Weigh(scores, first);
-      if (kStagesOutput && first && index != 0) {
-        WaitForStoreReads();
-        query_barriers(index - 1).Release();
-      }
     }
     // The block's last tiles may be for the rows of other warpgroups only.
 #pragma unroll 1
-    for (int tile = own_tiles; tile < tiles; ++tile) {
-      AwaitKeys();
-      ReleaseKeys();
-      StepWithoutKeys();
-    }
+    for (int tile = own_tiles; tile < tiles; ++tile) StepWithoutKeys();
   }
 
   SW_DEVICE void Weigh(Fragment<kKeys>& scores, bool first) {
@@ -113,13 +104,22 @@ class Consumer {
   }
 
   SW_DEVICE void StepWithoutKeys() {
-    AwaitValues();
-    AwaitTurn();
+    BeginStep();
     StartValues();
     PassTurn();
+    FinishProducts();
+  }
+
+  SW_DEVICE void BeginStep() {
+    memory_.step_barriers[ring_.stage].loaded.Wait(ring_.lap);
+    AwaitTurn();
+  }
+
+  SW_DEVICE void FinishProducts() {
     WaitForProducts<0>();
     Pin(output_.values);
-    ReleaseValues();
+    memory_.step_barriers[ring_.stage].Release();
+    ring_.Advance();
   }
 
   // The warpgroups start their products in turn, so that one's softmax meets another's products.
@@ -129,7 +129,7 @@ class Consumer {
   }
 
   SW_DEVICE void StartScores(Fragment<kKeys>& scores, uint32_t index) {
-    const auto& keys = memory_.keys[key_ring_.stage];
+    const auto& keys = memory_.keys[ring_.stage];
     BeginProducts();
 #pragma unroll
     for (int column = 0; column < kTiling.head_dim; column += 16) {
@@ -140,7 +140,7 @@ class Consumer {
   }
 
   SW_DEVICE void StartValues() {
-    const auto& values = memory_.values[value_ring_.stage];
+    const auto& values = memory_.values[ring_.stage];
     Pin(output_.values);
     if (pending_ != Pending::kNothing) {
       BeginProducts();
@@ -150,37 +150,33 @@ class Consumer {
                              step != 0 || pending_ == Pending::kLaterTile);
       }
       CommitProducts();
-    } else {
+    } else {  // An empty commit, so that every step has the same number.
       BeginProducts();
       CommitProducts();
     }
     pending_ = Pending::kNothing;
   }
 
-  SW_DEVICE void StoreOutput(uint32_t index) {
+  SW_DEVICE Ending FinishSoftmax(uint32_t index) {
     const Assignment& assignment = memory_.assignment(index);
-    if (warp_row_ >= Uniform(assignment.work.queries)) return;
+    // Read together: the tensor cores keep shared memory busy, and each trip to it is slow.
+    const int rounding = Uniform(assignment.rounding);
+    const bool has_sink = Uniform(assignment.sink != -INFINITY);
+    const bool wants_lse = Uniform(assignment.lse != nullptr);
     Totals totals = softmax_.Finish(assignment.scoring.unit);
-    if (Uniform(assignment.sink != -INFINITY)) totals.AddSink(assignment.sink);
-    if (Uniform(assignment.lse != nullptr)) StoreLse(totals, assignment, warp_row_);
-    if constexpr (kStagesOutput) {
-      StoreThrough<Element>(queries(index), output_, totals, assignment, warp_row_);
-    } else {
-      StoreDirectly<Element>(output_, totals, assignment, warp_row_);
-    }
+    if (has_sink) totals.AddSink(assignment.sink);
+    if (wants_lse) StoreLse(totals, assignment, warp_row_);
+    return {.normalizers = {totals.Normalizer(0), totals.Normalizer(1)}, .rounding = rounding};
   }
 
-  SW_DEVICE void AwaitKeys() { memory_.key_barriers[key_ring_.stage].loaded.Wait(key_ring_.lap); }
-  SW_DEVICE void ReleaseKeys() {
-    memory_.key_barriers[key_ring_.stage].Release();
-    key_ring_.Advance();
-  }
-  SW_DEVICE void AwaitValues() {
-    memory_.value_barriers[value_ring_.stage].loaded.Wait(value_ring_.lap);
-  }
-  SW_DEVICE void ReleaseValues() {
-    memory_.value_barriers[value_ring_.stage].Release();
-    value_ring_.Advance();
+  SW_DEVICE void WriteOutput(uint32_t index, const Ending& ending) {
+    if constexpr (kTiling.stages_output()) {
+      WriteToTile<Element>(output_, ending, queries(index), warp_row_ % kGroupQueries);
+      __syncwarp();
+      if (ElectLane()) memory_.output_written[group_][index % kTiling.query_stages].Arrive();
+    } else {
+      WriteToTensor<Element>(output_, ending, memory_.assignment(index), warp_row_);
+    }
   }
 
   SW_DEVICE auto& queries(uint32_t index) {
@@ -193,8 +189,7 @@ class Consumer {
   BlockMemory<kTiling>& memory_;
   const int group_;
   const int warp_row_;  // The warp's first row within a tile of queries.
-  RingCursor<kTiling.stages> key_ring_;
-  RingCursor<kTiling.stages> value_ring_;
+  RingCursor<kTiling.stages> ring_;
   Softmax softmax_;
   Packed weights_[kKeys / 16];
   Pending pending_ = Pending::kNothing;

@@ -11,12 +11,14 @@ constexpr int kMaxSharedBytes = 227 << 10;
 
 constexpr int ThreadsOf(const Tiling& tiling) { return (1 + tiling.consumers) * kGroupThreads; }
 
-// One block to a multiprocessor. Its first warpgroup loads, and gives its registers to the others.
+// One block to a multiprocessor. Its first warpgroup moves tiles, and gives its registers to the
+// others.
 template <class Element, size_t kIndex>
-__global__ __launch_bounds__(ThreadsOf(kTilings[kIndex]),
-                             1) void Attention(const __grid_constant__ LaunchParameters launch) {
+__global__ void __launch_bounds__(ThreadsOf(kTilings[kIndex]), 1)
+    Attention(const __grid_constant__ LaunchParameters launch) {
   constexpr Tiling kTiling = kTilings[kIndex];
   static_assert(sizeof(BlockMemory<kTiling>) <= kMaxSharedBytes);
+  static_assert(kTiling.consumers == 2 || kTiling.consumers == 3, "see the registers below");
 
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   // Or the address is read anew from a slow special register in every step.

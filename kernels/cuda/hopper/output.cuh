@@ -8,8 +8,13 @@
 
 namespace sidewarp::kernels::cuda::hopper {
 
-// Rounds to bfloat16 by adding `addend` to the bits and truncating. A NaN could carry into its
-// sign.
+// How a thread's weighted sums of values become output.
+struct Ending {
+  float normalizers[kThreadRows];
+  int rounding;  // The same in all lanes.
+};
+
+// Rounds to bfloat16 by adding `addend` to the bits and truncating. A NaN must not carry.
 SW_DEVICE uint32_t TruncatePair(float low, float high, uint32_t addend) {
   const auto bits = [&](float value) {
     return __float_as_uint(value) + (isnan(value) ? 0 : addend);
@@ -19,52 +24,35 @@ SW_DEVICE uint32_t TruncatePair(float low, float high, uint32_t addend) {
 
 // Normalises and rounds `sums`, and calls write(column, packed) for each 16 columns.
 template <class Element, int kDim, class Write>
-SW_DEVICE void WriteRows(const Fragment<kDim>& sums, const Totals& totals, int rounding,
-                         Write write) {
-  const float normalizers[kThreadRows] = {totals.Normalizer(0), totals.Normalizer(1)};
+SW_DEVICE void WriteRows(const Fragment<kDim>& sums, const Ending& ending, Write write) {
   const auto write_all = [&](auto round) {
 #pragma unroll
     for (int step = 0; step < kDim / 16; ++step) {
       Packed packed;
       sums.Pack(step, packed, [&](float low, float high, int row) {
-        return round(low * normalizers[row], high * normalizers[row]);
+        return round(low * ending.normalizers[row], high * ending.normalizers[row]);
       });
       write(step * 16, packed);
     }
   };
-  if (std::is_same_v<Element, __half> || Uniform(rounding) == kRoundToEven) {
+  if (std::is_same_v<Element, __half> || ending.rounding == kRoundToEven) {
     write_all([](float low, float high) { return PackPair<Element>(low, high); });
   } else {
-    write_all([&](float low, float high) { return TruncatePair(low, high, rounding); });
+    write_all([&](float low, float high) { return TruncatePair(low, high, ending.rounding); });
   }
 }
 
-// Through the warp's own rows of `tile` and the copy engine, which lets the warp go on at once.
 template <class Element, int kDim, class Tile>
-SW_DEVICE void StoreThrough(Tile& tile, const Fragment<kDim>& sums, const Totals& totals,
-                            const Assignment& assignment, int warp_row) {
+SW_DEVICE void WriteToTile(const Fragment<kDim>& sums, const Ending& ending, Tile& tile, int row) {
   static_assert(kDim <= Tile::kPanels * kPanelColumns);
-  const int tile_row = warp_row % kGroupQueries;
-  const uint32_t address = Opaque(tile.LaneAddress(tile_row));
-  WriteRows<Element>(sums, totals, assignment.rounding, [&](int column, const Packed& packed) {
+  const uint32_t address = Opaque(tile.LaneAddress(row));
+  WriteRows<Element>(sums, ending, [&](int column, const Packed& packed) {
     StoreMatrices(packed, Tile::MoveToColumn(address, column));
   });
-  FenceForCopyEngine();
-  __syncwarp();
-  if (ElectLane()) {
-    TensorOrigin origin = assignment.work.query_origin;
-    origin.token += warp_row;
-    const CUtensorMap& map = assignment.request->out;
-#pragma unroll
-    for (int panel = 0; panel < kDim / kPanelColumns; ++panel) {
-      StoreBox(&tile.panels[panel][tile_row * Tile::kRowBytes], map, panel * kPanelColumns, origin);
-    }
-    CommitStores();
-  }
 }
 
 template <class Element, int kDim>
-SW_DEVICE void StoreDirectly(const Fragment<kDim>& sums, const Totals& totals,
+SW_DEVICE void WriteToTensor(const Fragment<kDim>& sums, const Ending& ending,
                              const Assignment& assignment, int warp_row) {
   const Request& request = *assignment.request;
   const Work& work = assignment.work;
@@ -79,16 +67,15 @@ SW_DEVICE void StoreDirectly(const Fragment<kDim>& sums, const Totals& totals,
                 FirstColumn() * kElementBytes;
     columns[row] = query < work.queries ? request.value_dim : 0;
   }
-  WriteRows<Element>(
-      sums, totals, assignment.rounding, [&](int first_column, const Packed& packed) {
+  WriteRows<Element>(sums, ending, [&](int first_column, const Packed& packed) {
 #pragma unroll
-        for (int n = 0; n < 4; ++n) {
-          const int column = first_column + n / 2 * 8;
-          auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column * kElementBytes);
-          __builtin_assume(__isGlobal(pair));
-          if (column < columns[n % 2]) *pair = packed[n];
-        }
-      });
+    for (int n = 0; n < 4; ++n) {
+      const int column = first_column + n / 2 * 8;
+      auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column * kElementBytes);
+      __builtin_assume(__isGlobal(pair));
+      if (column < columns[n % 2]) *pair = packed[n];
+    }
+  });
 }
 
 SW_DEVICE void StoreLse(const Totals& totals, const Assignment& assignment, int warp_row) {

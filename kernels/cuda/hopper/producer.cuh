@@ -1,4 +1,4 @@
-// The warps that find a block's work and load its tiles. Each blocks on one kind of buffer only.
+// The warps that find a block's work and move its tiles. Each has one kind of buffer to wait for.
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_PRODUCER_CUH_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_PRODUCER_CUH_
 
@@ -30,11 +30,12 @@ SW_DEVICE int FindSegment(const Segment* segments, int count, int start, int64_t
   }
 }
 
-SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work& work,
-                      int tile_keys) {
+template <Tiling kTiling>
+SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work& work) {
 #pragma unroll
-  for (int group = 0; group < kMaxConsumers; ++group)
-    assignment.group_tiles[group] = GroupTiles(work, group, tile_keys);
+  for (int group = 0; group < kTiling.consumers; ++group) {
+    assignment.group_tiles[group] = GroupTiles(work, group, kTiling.tile_keys);
+  }
   assignment.request = &request;
   assignment.work = work;
   assignment.scoring = request.scoring;
@@ -44,6 +45,19 @@ SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work
   assignment.sink = request.sinks ? request.sinks[work.head] : -INFINITY;
   assignment.alibi_slope = request.alibi_slopes ? request.alibi_slopes[work.head] : 0;
   assignment.rounding = request.rounding;
+}
+
+template <Tiling kTiling>
+SW_DEVICE void LoadQueries(BlockMemory<kTiling>& memory, uint32_t index, const CUtensorMap& map,
+                           TensorOrigin origin) {
+  const uint32_t stage = index % kTiling.query_stages;
+#pragma unroll 1
+  for (int group = 0; group < kTiling.consumers; ++group, origin.token += kGroupQueries) {
+    auto& tile = memory.queries[group][stage];
+    TileBarriers& barriers = memory.query_barriers[group][stage];
+    barriers.Claim(index / kTiling.query_stages, sizeof(tile));
+    tile.Load(map, origin, barriers.loaded);
+  }
 }
 
 // Run by a whole warp: publishes the block's assignments and loads their queries.
@@ -69,19 +83,13 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
           PrefetchTensorMap(*map);
         }
       }
-      Assignment& assignment = memory.assignment(index);
-      Assign(assignment, request,
-             LocateWork(request, segment, segment.end_item - 1 - item, kTiling.tile_queries(),
-                        kTiling.tile_keys),
-             kTiling.tile_keys);
+      const Work work = LocateWork(request, segment, segment.end_item - 1 - item,
+                                   kTiling.tile_queries(), kTiling.tile_keys);
+      // The first step must not find its queries queued behind a whole ring of keys and values.
+      if (index == 0) LoadQueries(memory, index, request.q, work.query_origin);
+      Assign<kTiling>(memory.assignment(index), request, work);
       memory.Publish(index);
-
-      TensorOrigin origin = assignment.work.query_origin;
-      for (int group = 0; group < kTiling.consumers; ++group, origin.token += kGroupQueries) {
-        const uint32_t stage = index % kTiling.query_stages;
-        memory.query_barriers[group][stage].Load(memory.queries[group][stage],
-                                                 index / kTiling.query_stages, request.q, origin);
-      }
+      if (index != 0) LoadQueries(memory, index, request.q, work.query_origin);
       memory.work_wanted.Wait(index);
     }
     __syncwarp();
@@ -93,22 +101,63 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
   }
 }
 
-// Run by one thread: loads the keys, or the values, of each assignment.
-template <bool kKeys, Tiling kTiling, class Tile, int kStages>
-SW_DEVICE void LoadTiles(BlockMemory<kTiling>& memory, Tile (&tiles)[kStages],
-                         TileBarriers (&barriers)[kStages]) {
-  RingCursor<kStages> ring;
+// Run by one thread: loads each step's keys and values. The first has no values, the last no keys.
+template <Tiling kTiling>
+SW_DEVICE void LoadSteps(BlockMemory<kTiling>& memory) {
+  RingCursor<kTiling.stages> ring;
+  const Request* last_request = nullptr;
+  TensorOrigin last_origin = {};
+  const auto load_step = [&](const Request* request, TensorOrigin origin) {
+    auto& keys = memory.keys[ring.stage];
+    auto& values = memory.values[ring.stage];
+    TileBarriers& barriers = memory.step_barriers[ring.stage];
+    barriers.Claim(ring.lap, (request ? sizeof(keys) : 0) + (last_request ? sizeof(values) : 0));
+    if (request) keys.Load(request->k, origin, barriers.loaded);
+    if (last_request) values.Load(last_request->v, last_origin, barriers.loaded);
+    last_request = request;
+    last_origin = origin;
+    ring.Advance();
+  };
   for (uint32_t index = 0;; ++index) {
     const Assignment& assignment = memory.AwaitAssignment(index);
-    if (assignment.request == nullptr) return;
-    const CUtensorMap& map = kKeys ? assignment.request->k : assignment.request->v;
+    const Request* request = assignment.request;
+    if (request == nullptr) break;
     TensorOrigin origin = assignment.work.key_origin;
     const int count = assignment.work.key_tiles;
 #pragma unroll 1
     for (int left = count; left > 0; --left, origin.token += kTiling.tile_keys) {
-      if (kKeys && left == min(count, kTilesOfNotice)) memory.work_wanted.Arrive();
-      barriers[ring.stage].Load(tiles[ring.stage], ring.lap, map, origin);
-      ring.Advance();
+      if (left == min(count, kTilesOfNotice)) memory.work_wanted.Arrive();
+      load_step(request, origin);
+    }
+  }
+  load_step(nullptr, {});
+}
+
+// Run by one thread: stores the output that the consumers leave in their tiles of queries.
+template <Tiling kTiling>
+SW_DEVICE void StoreOutputs(BlockMemory<kTiling>& memory) {
+  for (uint32_t index = 0;; ++index) {
+    const Assignment& assignment = memory.AwaitAssignment(index);
+    if (assignment.request == nullptr) return;
+    const CUtensorMap& map = assignment.request->out;
+    const int queries = assignment.work.queries;
+    TensorOrigin origin = assignment.work.query_origin;
+    const uint32_t stage = index % kTiling.query_stages;
+#pragma unroll 1
+    for (int group = 0; group < kTiling.consumers; ++group) {
+      memory.output_written[group][stage].Wait(index / kTiling.query_stages);
+      FenceForCopyEngine();
+      const auto& tile = memory.queries[group][stage];
+      const int rows = min(queries - group * kGroupQueries, kGroupQueries);
+#pragma unroll 1
+      for (int row = 0; row < rows; row += kWarpQueries, origin.token += kWarpQueries) {
+#pragma unroll
+        for (int panel = 0; panel < kTiling.value_dim / kPanelColumns; ++panel) {
+          StoreBox(&tile.panels[panel][row * tile.kRowBytes], map, panel * kPanelColumns, origin);
+        }
+      }
+      WaitForStoreReads();
+      memory.query_barriers[group][stage].released.Arrive();
     }
   }
 }
@@ -118,9 +167,9 @@ SW_DEVICE void Produce(const LaunchParameters& launch, BlockMemory<kTiling>& mem
   if (warp == 0) {
     Schedule(launch, memory);
   } else if (warp == 1) {
-    if (ElectLane()) LoadTiles<true>(memory, memory.keys, memory.key_barriers);
-  } else if (warp == 2) {
-    if (ElectLane()) LoadTiles<false>(memory, memory.values, memory.value_barriers);
+    if (ElectLane()) LoadSteps(memory);
+  } else if (warp == 2 && kTiling.stages_output()) {
+    if (ElectLane()) StoreOutputs(memory);
   }
 }
 

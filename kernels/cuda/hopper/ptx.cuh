@@ -107,7 +107,7 @@ class Barrier {
   uint64_t state_;
 };
 
-// Orders this thread's accesses to shared memory before those of the copy engine.
+// Orders the writes to shared memory that this thread has seen before the copy engine's accesses.
 SW_DEVICE void FenceForCopyEngine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // The copy engine caches tensor maps by address. This drops what an earlier launch left there.
@@ -139,11 +139,9 @@ SW_DEVICE void StoreBox(const void* from, const CUtensorMap& map, int column, Te
       : "memory");
 }
 
-SW_DEVICE void CommitStores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-
-// Until this thread's committed stores have read their shared memory.
+// Until this thread's stores have read their shared memory.
 SW_DEVICE void WaitForStoreReads() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Four 8 x 8 matrices of 16-bit elements. Lane i gives the address of row i % 8 of matrix i / 8.

@@ -10,21 +10,23 @@ inline constexpr int kElementBytes = 2;
 inline constexpr int kPanelColumns = 64;  // Elements in one swizzled row of shared memory.
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kGroupQueries = 64;  // Of one consumer warpgroup.
-inline constexpr int kMaxConsumers = 3;
 
 struct Tiling {
   int head_dim;
   int value_dim;
   int consumers;  // Warpgroups.
   int tile_keys;
-  int stages;  // Of keys, and of values.
+  int stages;  // Of keys and values.
   // With two, queries arrive early, and their tile later hands the output to the copy engine.
   int query_stages;
 
+  constexpr bool stages_output() const { return query_stages > 1; }
   constexpr int tile_queries() const { return consumers * kGroupQueries; }
 };
 
-// A problem takes the first that is wide enough. Columns that it lacks are loaded as zeros.
+// Three consumers hide the softmax better than two, where registers allow; the keys are then as
+// many as fit. A problem takes the first that is wide enough. Columns that it lacks are loaded as
+// zeros.
 inline constexpr std::array kTilings = {
     Tiling{.head_dim = 64,
            .value_dim = 64,
