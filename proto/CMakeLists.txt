@@ -14,6 +14,9 @@ protobuf_generate(TARGET sidewarp_service LANGUAGE grpc
   PLUGIN "protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
 target_link_libraries(sidewarp_service PUBLIC sidewarp_messages gRPC::grpc++)
 
+# Generated files use the same private names.
+set_target_properties(sidewarp_messages PROPERTIES UNITY_BUILD OFF)
+
 # Generated code is not ours to warn about.
 target_compile_options(sidewarp_messages PRIVATE -w)
 target_compile_options(sidewarp_service PRIVATE -w)

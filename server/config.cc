@@ -121,8 +121,9 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   Config config;
   CLI::App app("Serves attention and embedding lookups to other programs.", "sidewarp-server");
   AddFlags(app, config);
-  app.footer("A flag that is not given is read from the environment: --host-memory from "
- "SIDEWARP_HOST_MEMORY, and so on.");
+  app.footer(
+      "A flag that is not given is read from the environment: --host-memory from "
+      "SIDEWARP_HOST_MEMORY, and so on.");
   app.set_version_flag("--version", SIDEWARP_VERSION)->group("OPTIONS");
   try {
     app.parse(argc, argv);

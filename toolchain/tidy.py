@@ -26,8 +26,14 @@ def includes_by_object(build: Path) -> dict[Path, list[Path]]:
     includes = {}
     for block in filter(None, listing.split("\n\n")):
         head, *files = block.splitlines()
-        includes[build / head.split(": #deps")[0]] = [build / file.strip() for file in files]
+        paths = [Path(os.path.normpath(build / file.strip())) for file in files]
+        includes[build / head.split(": #deps")[0]] = paths
     return includes
+
+
+def own_sources(includes: list[Path], build: Path) -> list[Path]:
+    """Those of an object's sources that are not generated. A unity build gives it several."""
+    return [p for p in includes if p.suffix in (".cc", ".cu") and not p.is_relative_to(build)]
 
 
 @functools.cache
@@ -55,6 +61,7 @@ def clang_flags(command: str, stubs: Path) -> list[str]:
 
 
 def check(entry: dict[str, str], includes: list[Path], stubs: Path, cache: Path) -> bool:
+    """Whether the object that `entry` of the compilation database describes passes."""
     key = hashlib.sha256(entry["command"].replace(str(ROOT), "").encode())
     for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/lint.txt", *includes):
         key.update(digest(path))
@@ -63,7 +70,8 @@ def check(entry: dict[str, str], includes: list[Path], stubs: Path, cache: Path)
         return True
     command = ["clang-tidy", "--quiet", entry["file"], "--", *clang_flags(entry["command"], stubs)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"])
-    name = Path(entry["file"]).relative_to(ROOT)
+    first, *others = own_sources(includes, Path(entry["directory"]))
+    name = f"{first.relative_to(ROOT)}{f' and {len(others)} more' if others else ''}"
     if result.returncode != 0:
         print(f"{name}: FAILED\n{result.stdout}{result.stderr}", flush=True)
         return False
@@ -85,8 +93,11 @@ def main() -> int:
     entries = [
         entry
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if not Path(entry["file"]).is_relative_to(build)
-        and any(Path(entry["file"]).is_relative_to(folder.resolve()) for folder in args.folders)
+        if any(
+            source.is_relative_to(folder.resolve())
+            for source in own_sources(includes.get(build / entry["output"], []), build)
+            for folder in args.folders
+        )
     ]
     with (
         tempfile.TemporaryDirectory() as stubs,
@@ -99,7 +110,7 @@ def main() -> int:
             for entry in entries
         ]
         failures = sum(not future.result() for future in checks)
-    print(f"clang-tidy: {len(entries) - failures} of {len(entries)} files pass")
+    print(f"clang-tidy: {len(entries) - failures} of {len(entries)} units pass")
     return 1 if failures or not entries else 0
 
 

@@ -3,6 +3,7 @@
 #define SIDEWARP_TESTS_KERNELS_ATTENTION_ATTENTION_TEST_H_
 
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <span>
@@ -18,6 +19,8 @@ namespace sidewarp::testing {
 
 inline constexpr DType kAttentionTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
                                             DType::kFloat8E4M3};
+
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Result = AttentionResult<float>;
 

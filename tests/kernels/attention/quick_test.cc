@@ -15,7 +15,6 @@ namespace {
 
 using kernels::AttentionMask;
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr double kEmptyLse = -std::numeric_limits<double>::infinity();
 constexpr AttentionMask kBoolMask = {.dtype = DType::kBool, .key_stride = 1};

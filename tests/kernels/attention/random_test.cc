@@ -1,7 +1,6 @@
 // Properties that hold for any mix of shapes, layouts and options.
 #include <algorithm>
 #include <iterator>
-#include <limits>
 #include <optional>
 #include <vector>
 
@@ -9,8 +8,6 @@
 
 namespace sidewarp::testing {
 namespace {
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using AttentionRandomTest = AttentionTest;
 
