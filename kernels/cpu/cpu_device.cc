@@ -48,8 +48,8 @@ DeviceInfo Describe(int threads) {
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;  // The best is the lowest bit.
   return {.model = hwy::platform::GetCpuString(brand) ? brand : "CPU",
           .backend = "cpu",
-          .reason = absl::StrCat(threads, " thread(s) with ",
-                                 hwy::TargetName(usable & -usable), " vectors"),
+          .reason = absl::StrCat(threads, " thread(s) with ", hwy::TargetName(usable & -usable),
+                                 " vectors"),
           .is_host = true,
           .free_memory_bytes = UsableHostMemory(),
           .flops_per_second = 5e10 * threads,

@@ -15,8 +15,8 @@ inline constexpr int kWaveSize = 32;
 
 namespace sidewarp::kernels::wave {
 
-SW_WAVE_FN int ThreadIndex() { return threadIdx.x; }
-SW_WAVE_FN int BlockIndex() { return blockIdx.x; }
+SW_WAVE_FN int ThreadIndex() { return static_cast<int>(threadIdx.x); }
+SW_WAVE_FN int BlockIndex() { return static_cast<int>(blockIdx.x); }
 
 SW_WAVE_FN void BlockBarrier() { __syncthreads(); }
 SW_WAVE_FN void WaveBarrier() { __syncwarp(); }
@@ -25,7 +25,7 @@ SW_WAVE_FN uint64_t Ballot(bool vote) { return __ballot_sync(~0U, vote); }
 SW_WAVE_FN void ScheduleBarrier() { __syncwarp(__activemask()); }
 
 SW_WAVE_FN int CountOnes(uint64_t bits) { return __popcll(bits); }
-SW_WAVE_FN int LowestOne(uint64_t bits) { return __ffsll(bits) - 1; }
+SW_WAVE_FN int LowestOne(uint64_t bits) { return __ffsll(static_cast<int64_t>(bits)) - 1; }
 
 template <class T>
 SW_WAVE_FN T LoadReadOnly(const T* from) {

@@ -22,12 +22,13 @@ __global__ void __launch_bounds__(ThreadsOf(kTilings[kIndex]), 1)
 
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   // Or the address is read anew from a slow special register in every step.
-  void* const base = __cvta_shared_to_generic(Uniform(SharedAddress(shared_bytes)));
+  void* const base =
+      __cvta_shared_to_generic(Uniform(static_cast<int>(SharedAddress(shared_bytes))));
   auto& memory = *static_cast<BlockMemory<kTiling>*>(base);
   if (threadIdx.x == 0) memory.InitBarriers();
   __syncthreads();
 
-  const int warp = Uniform(threadIdx.x / kWarpThreads);
+  const int warp = Uniform(static_cast<int>(threadIdx.x / kWarpThreads));
   if (warp < kGroupWarps) {
     ShrinkRegisters<kTiling.consumers == 2 ? 40 : 32>();
     Produce(launch, memory, warp);

@@ -61,17 +61,18 @@ SW_DEVICE void WriteToTensor(const Fragment<kDim>& sums, const Ending& ending,
 #pragma unroll
   for (int row = 0; row < kThreadRows; ++row) {
     const int query = warp_row + RowInWarp(row);
+    const int column_bytes = FirstColumn() * kElementBytes;
     rows[row] = request.out_data + work.batch * request.out_batch_stride +
                 work.head * request.out_head_stride +
-                (work.first_query + query) * request.out_token_stride +
-                FirstColumn() * kElementBytes;
+                (work.first_query + query) * request.out_token_stride + column_bytes;
     columns[row] = query < work.queries ? request.value_dim : 0;
   }
   WriteRows<Element>(sums, ending, [&](int first_column, const Packed& packed) {
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
       const int column = first_column + n / 2 * 8;
-      auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column * kElementBytes);
+      const int column_bytes = column * kElementBytes;
+      auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column_bytes);
       __builtin_assume(__isGlobal(pair));
       if (column < columns[n % 2]) *pair = packed[n];
     }

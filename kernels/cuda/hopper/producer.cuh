@@ -16,7 +16,7 @@ inline constexpr int kTilesOfNotice = 4;
 SW_DEVICE int64_t DrawItem(const LaunchParameters& launch) {
   int64_t ticket = 0;
   if (Lane() == 0) {
-    ticket = atomicAdd(launch.tickets, 1);
+    ticket = static_cast<int64_t>(atomicAdd(launch.tickets, 1));
     if (ticket == launch.items - 1) *launch.tickets = 0;
   }
   return gridDim.x + __shfl_sync(kAllLanes, ticket, 0);
@@ -26,7 +26,8 @@ SW_DEVICE int64_t DrawItem(const LaunchParameters& launch) {
 SW_DEVICE int FindSegment(const Segment* segments, int count, int start, int64_t item) {
   for (;; start += kWarpThreads) {
     const bool reached = segments[min(start + Lane(), count - 1)].end_item > item;
-    if (const uint32_t lanes = __ballot_sync(kAllLanes, reached)) return start + __ffs(lanes) - 1;
+    if (const int lanes = static_cast<int>(__ballot_sync(kAllLanes, reached)))
+      return start + __ffs(lanes) - 1;
   }
 }
 

@@ -20,7 +20,7 @@ inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = kGroupWarps * kWarpThreads;
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 
-SW_DEVICE int Lane() { return threadIdx.x % kWarpThreads; }
+SW_DEVICE int Lane() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 
 // Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
 SW_DEVICE int Uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
@@ -167,6 +167,7 @@ SW_DEVICE float Reciprocal(float x) {
 template <class Element>
 SW_DEVICE uint32_t PackPair(float low, float high) {
   uint32_t pair;
+  // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read asm.
   if constexpr (std::is_same_v<Element, __half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {

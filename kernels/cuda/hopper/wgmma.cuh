@@ -77,9 +77,9 @@ struct PtxType<__half> {
 #define SW_NAMES_120 SW_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define SW_NAMES_128 SW_NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define SW_SUMS_AT(i)                                                                         \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
-      "+f"(d[i + 6]), "+f"(d[i + 7])
+#define SW_SUMS_AT(i)                                                                 \
+  "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), "+f"(d[(i) + 4]), \
+      "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
 #define SW_SUMS_8 SW_SUMS_AT(0)
 #define SW_SUMS_16 SW_SUMS_8, SW_SUMS_AT(8)
 #define SW_SUMS_24 SW_SUMS_16, SW_SUMS_AT(16)

@@ -56,7 +56,8 @@ SW_WAVE_FN Seat FindSeat(const FeaturePlan& feature) {
 }
 
 SW_WAVE_FN Quad* SliceOf(Shared& shared, int group) {
-  return shared.slices + group * shared.tile.feature.lanes * kPieceQuads;
+  const int first_quad = group * shared.tile.feature.lanes * kPieceQuads;
+  return shared.slices + first_quad;
 }
 
 // A group pools the window's rows [begin, end) into its slice, on top of what is there if `resume`.
@@ -149,12 +150,12 @@ SW_WAVE_FN void RunPass(Shared& shared, Seat seat) {
     if (segment < pass.segments && feature.pooling != Pooling::kSum) {
       const int rows = CountRows(shared.window, pass.cuts[segment], pass.cuts[segment + 1]);
       if (pass.is_long && seat.lane == 0) AtomicAdd(&pass.long_bag_rows, rows);
-      row_count = rows;
+      row_count = static_cast<float>(rows);
     }
     if (pass.is_long && pass.finished_bags > 0) {
       BlockBarrier();
       MergeSlices(shared, pass.segments);
-      row_count = pass.long_bag_rows;
+      row_count = static_cast<float>(pass.long_bag_rows);
       BlockBarrier();
     }
     if (segment < pass.finished_bags) {

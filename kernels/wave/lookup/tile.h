@@ -44,7 +44,8 @@ SW_WAVE_FN void FindTile(const Arguments& arguments, Tile& tile) {
   }
   const int64_t first_bag = int64_t{block} * feature.tile_bags;
   const int64_t bags_left = problem.batch - first_bag;
-  const int bag_count = bags_left < feature.tile_bags ? bags_left : feature.tile_bags;
+  const int bag_count =
+      bags_left < feature.tile_bags ? static_cast<int>(bags_left) : feature.tile_bags;
 
   const int64_t* offsets = problem.offsets_at != 0
                                ? reinterpret_cast<const int64_t*>(plan + problem.offsets_at)
