@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "kernels/finish_signal.h"
 #include "kernels/stream.h"
 
 namespace sidewarp::kernels {
@@ -23,6 +24,7 @@ struct PlanMemory {
 
   std::byte* host = nullptr;    // Registered with the device, which can read it in place.
   std::byte* device = nullptr;  // The kernel copies to here what it wants, on the launch's stream.
+  FinishState* finish = nullptr;  // Set if the caller waits for this launch and nothing after it.
 };
 
 // A problem's result has the same bits whatever else is in its launch, and a problem's NaNs and

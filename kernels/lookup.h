@@ -53,7 +53,8 @@ struct LookupProblem {
   std::span<const int64_t> host_offsets;
 
   const void* ids = nullptr;
-  DType id_dtype = DType::kInt64;  // int32 or int64.
+  bool ids_in_host_memory = false;  // If so, they are ready when Launch is called.
+  DType id_dtype = DType::kInt64;   // int32 or int64.
   int64_t id_count = 0;
   const float* weights = nullptr;  // One for each id, or null.
   std::optional<int64_t> padding_id;

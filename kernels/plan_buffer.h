@@ -14,6 +14,9 @@ class PlanBuffer {
   static absl::StatusOr<PlanBuffer> Create(Device& device);
 
   PlanMemory memory() const { return {.host = host_.data(), .device = device_.data()}; }
+  FinishState* finish() const {
+    return reinterpret_cast<FinishState*>(host_.data() + PlanMemory::kBytes);
+  }
 
  private:
   Allocation host_;

@@ -10,7 +10,7 @@
 
 namespace sidewarp::kernels {
 
-// A point in a stream. It may be recorded again once it has been reached.
+// A point in a stream. Recording it again moves it.
 class Event {
  public:
   // A timed event costs the device a microsecond or two more than a plain one.

@@ -150,6 +150,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
   problem.host_offsets = host_offsets;
   problem.offsets = reinterpret_cast<const int64_t*>(workspace.device(offsets));
   problem.ids = workspace.device(ids_);
+  problem.ids_in_host_memory = workspace.UsedInHostMemory(ids_);
   if (request.weights) problem.weights = reinterpret_cast<const float*>(workspace.device(weights));
   problem.out = workspace.device(*out_);
   problem.report = new (workspace.host(report)) kernels::BadIdReport;

@@ -1,6 +1,7 @@
 #include "server/engine/pipeline.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 
 #include "sidewarp/status_macros.h"
@@ -40,7 +41,10 @@ absl::Status Pipeline::Start(Jobs& batch) {
 
 // These are the calls for which microseconds count, so they go without timed events.
 absl::Status Pipeline::StartInPlace(Slot& slot) {
-  SW_RETURN_IF_ERROR(slot.jobs.front()->Launch(slot.jobs, slot.plan.memory(), *compute_));
+  kernels::PlanMemory plan = slot.plan.memory();
+  plan.finish = slot.plan.finish();
+  *plan.finish = kernels::FinishState::kUnknown;
+  SW_RETURN_IF_ERROR(slot.jobs.front()->Launch(slot.jobs, plan, *compute_));
   return compute_->Record(*slot.done);
 }
 
@@ -60,10 +64,22 @@ absl::Status Pipeline::StartWithCopies(Slot& slot) {
   return download_->Record(*slot.download.end);
 }
 
+absl::StatusOr<bool> Pipeline::Slot::Finished() const {
+  if (copies) return download.Finished();
+  const kernels::FinishState state =
+      std::atomic_ref(*plan.finish()).load(std::memory_order_acquire);
+  if (state == kernels::FinishState::kFinished) return true;
+  // Asking the driver would delay seeing the signal, but only the driver reports a failure.
+  constexpr Duration kTrustPromise = std::chrono::microseconds(100);
+  if (state == kernels::FinishState::kPromised && Clock::now() - started < kTrustPromise)
+    return false;
+  return done->Reached();
+}
+
 absl::Status Pipeline::Retire(Jobs& batch) {
   if (empty()) return absl::OkStatus();
   Slot& slot = slots_[oldest_];
-  SW_ASSIGN_OR_RETURN(const bool done, (slot.copies ? slot.download.end : slot.done)->Reached());
+  SW_ASSIGN_OR_RETURN(const bool done, slot.Finished());
   if (!done) return absl::OkStatus();
 
   const Time now = Clock::now();

@@ -39,6 +39,7 @@ class Pipeline {
     std::unique_ptr<kernels::Event> begin;
     std::unique_ptr<kernels::Event> end;
 
+    absl::StatusOr<bool> Finished() const { return end->Reached(); }
     absl::StatusOr<Duration> Elapsed() const { return end->Since(*begin); }
   };
 
@@ -49,6 +50,8 @@ class Pipeline {
     bool copies = false;
     Stage upload, kernel, download;        // If it copies.
     std::unique_ptr<kernels::Event> done;  // If not.
+
+    absl::StatusOr<bool> Finished() const;
   };
 
   absl::Status StartInPlace(Slot& slot);

@@ -38,8 +38,10 @@ class Workspace {
 
   std::byte* host(Part part) const { return parts_[part].home; }
   std::byte* device(Part part) const { return parts_[part].device; }
+  bool UsedInHostMemory(Part part) const { return !copies() && !parts_[part].on_gpu(); }
 
-  bool copies() const { return device_block_.size() > 0; }
+  size_t copied_bytes() const { return device_block_.size(); }
+  bool copies() const { return copied_bytes() > 0; }
   size_t input_bytes() const { return BytesOf(Role::kInput); }
   size_t output_bytes() const { return BytesOf(Role::kOutput); }
 

@@ -1,5 +1,5 @@
+#include <memory>
 #include <utility>
-#include <vector>
 
 #include "kernels/allocation.h"
 #include "kernels/cuda/lookup/lookup.h"
@@ -23,17 +23,17 @@ __global__ void __launch_bounds__(lookup::kThreads, kBlocksPerMultiprocessor)
   lookup::RunBlock(arguments, shared);
 }
 
-absl::StatusOr<Allocation> MakeTallies() {
-  const std::vector<lookup::Tally> defaults(lookup::kMaxProblems);
-  const size_t bytes = defaults.size() * sizeof(lookup::Tally);
+absl::StatusOr<Allocation> MakeCounters() {
+  const auto defaults = std::make_unique<lookup::Counters>();
+  const size_t bytes = sizeof(lookup::Counters);
   constexpr char kWhat[] = "setting up the lookup kernel";
   void* data = nullptr;
   SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, bytes), kWhat));
-  Allocation tallies(data, bytes, [data] { ToStatus(cudaFree(data), "cudaFree").IgnoreError(); });
-  SW_RETURN_IF_ERROR(ToStatus(cudaMemcpy(data, defaults.data(), bytes, cudaMemcpyDefault), kWhat));
+  Allocation counters(data, bytes, [data] { ToStatus(cudaFree(data), "cudaFree").IgnoreError(); });
+  SW_RETURN_IF_ERROR(ToStatus(cudaMemcpy(data, defaults.get(), bytes, cudaMemcpyDefault), kWhat));
   // The copy may still be on its way, and the launches' streams do not wait for it.
   SW_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(nullptr), kWhat));
-  return tallies;
+  return counters;
 }
 
 }  // namespace
@@ -46,8 +46,8 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
       cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, PoolBags, lookup::kThreads, 0),
       "loading the lookup kernel"));
 
-  SW_ASSIGN_OR_RETURN(Allocation memory, MakeTallies());
-  auto* const tallies = reinterpret_cast<lookup::Tally*>(memory.data());
+  SW_ASSIGN_OR_RETURN(Allocation memory, MakeCounters());
+  auto* const counters = reinterpret_cast<lookup::Counters*>(memory.data());
   auto launch = [gpu, owned = std::move(memory)](const lookup::Arguments& arguments, int blocks,
                                                  Stream& stream) {
     SW_RETURN_IF_ERROR(gpu.MakeCurrent());
@@ -58,7 +58,7 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
   };
   return lookup::MakeKernel({.wave_size = wave::kWaveSize,
                              .resident_blocks = resident * gpu.multiprocessors,
-                             .tallies = tallies,
+                             .counters = counters,
                              .launch = std::move(launch)});
 }
 

@@ -8,6 +8,7 @@
 #ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_BLOCK_H_
 #define SIDEWARP_KERNELS_WAVE_LOOKUP_BLOCK_H_
 
+#include "kernels/wave/finish.h"
 #include "kernels/wave/lookup/output.h"
 #include "kernels/wave/lookup/pool.h"
 #include "kernels/wave/lookup/report.h"
@@ -194,6 +195,7 @@ SW_WAVE_FN void RunBlock(const Arguments& arguments, Shared& shared) {
     ReportBadIds(shared.window.first_bad_position, shared.window.bad_count,
                  arguments.tallies[tile.problem_index], *tile.problem.report);
   }
+  SignalFinish(arguments.finish);
 }
 
 }  // namespace sidewarp::kernels::wave::lookup

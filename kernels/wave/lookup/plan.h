@@ -58,6 +58,10 @@ struct ProblemPlan {
   int32_t feature_count;
   uint32_t features_at;  // Problems may share their FeaturePlans.
   uint32_t offsets_at;   // A copy of `offsets` that is nearer to the GPU, or 0.
+  uint32_t ids_at;       // Likewise of `ids`.
+  bool has_padding;
+  DType id_dtype;
+  DType out_dtype;
   const int64_t* offsets;
   int64_t batch;
   const void* ids;
@@ -66,12 +70,9 @@ struct ProblemPlan {
   std::byte* out;
   int64_t out_width;
   BadIdReport* report;
-  bool has_padding;
-  DType id_dtype;
-  DType out_dtype;
 };
 
-// A problem's bad ids on their way to its report. A launch leaves it with these defaults.
+// A problem's bad ids on their way to its report.
 struct Tally {
   BadIdReport found;
   uint64_t waiting_blocks = 0;
@@ -80,13 +81,20 @@ struct Tally {
 inline constexpr size_t kMaxProblems =
     PlanMemory::kProblemBytes / (sizeof(ProblemPlan) + sizeof(FeaturePlan));
 
+// The device memory that launches share. Each leaves it with these defaults.
+struct Counters {
+  uint64_t finished_blocks = 0;
+  Tally tallies[kMaxProblems];
+};
+
 // The kernel's argument. A plan is its ProblemPlans, followed by all that they refer to. A small
 // one travels in the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
-  static constexpr size_t kInlineBytes = 4072;
+  static constexpr size_t kInlineBytes = 4048;
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
   Tally* tallies;         // One for each problem.
+  FinishSignal finish;
   int32_t problem_count;
   alignas(ProblemPlan) std::byte inline_plan[kInlineBytes];
 };

@@ -107,8 +107,16 @@ class Planner final : public LookupKernel {
       if (blocks > kMaxBlocks) return absl::InternalError("too many bags for one launch");
     }
     CopyOffsets(problems);
+    CopyIds(problems);
 
-    arguments_.tallies = backend_.tallies;
+    arguments_.tallies = backend_.counters->tallies;
+    arguments_.finish = {};
+    // In a larger launch the blocks' fences would cost more than the signal saves.
+    if (memory.finish != nullptr && blocks <= backend_.resident_blocks / 4) {
+      *memory.finish = FinishState::kPromised;
+      arguments_.finish = {memory.finish, &backend_.counters->finished_blocks,
+                           static_cast<uint64_t>(blocks)};
+    }
     arguments_.problem_count = static_cast<int32_t>(problems.size());
     if (plan_bytes_ <= Arguments::kInlineBytes) {
       arguments_.plan = nullptr;
@@ -128,6 +136,9 @@ class Planner final : public LookupKernel {
     return {.first_block = first_block,
             .feature_count = static_cast<int32_t>(problem.features.size()),
             .features_at = static_cast<uint32_t>(list.at),
+            .has_padding = problem.padding_id.has_value(),
+            .id_dtype = problem.id_dtype,
+            .out_dtype = problem.out_dtype,
             .offsets = problem.offsets,
             .batch = problem.batch,
             .ids = problem.ids,
@@ -135,10 +146,7 @@ class Planner final : public LookupKernel {
             .padding_id = problem.padding_id.value_or(0),
             .out = static_cast<std::byte*>(problem.out),
             .out_width = list.out_width,
-            .report = problem.report,
-            .has_padding = problem.padding_id.has_value(),
-            .id_dtype = problem.id_dtype,
-            .out_dtype = problem.out_dtype};
+            .report = problem.report};
   }
 
   const FeatureList& ListFor(const LookupProblem& problem) {
@@ -200,10 +208,26 @@ class Planner final : public LookupKernel {
       const std::span<const int64_t> offsets = problems[i]->host_offsets;
       const size_t bytes = offsets.size_bytes();
       if (bytes > Arguments::kInlineBytes || plan_bytes_ + bytes > limit) continue;
-      problem_plans()[i].offsets_at = static_cast<uint32_t>(plan_bytes_);
-      std::memcpy(plan_ + plan_bytes_, offsets.data(), bytes);
-      plan_bytes_ += bytes;
+      problem_plans()[i].offsets_at = Append(offsets.data(), bytes);
     }
+  }
+
+  // Likewise, in what room the argument has left.
+  void CopyIds(std::span<const LookupProblem* const> problems) {
+    for (size_t i = 0; i < problems.size(); ++i) {
+      const LookupProblem& problem = *problems[i];
+      const size_t bytes = problem.id_count * SizeOf(problem.id_dtype);
+      if (!problem.ids_in_host_memory || plan_bytes_ + bytes > Arguments::kInlineBytes) continue;
+      problem_plans()[i].ids_at = Append(problem.ids, bytes);
+    }
+  }
+
+  uint32_t Append(const void* data, size_t bytes) {
+    constexpr size_t kStep = alignof(int64_t);
+    static_assert(Arguments::kInlineBytes % kStep == 0);
+    std::memcpy(plan_ + plan_bytes_, data, bytes);
+    return static_cast<uint32_t>(
+        std::exchange(plan_bytes_, plan_bytes_ + (bytes + kStep - 1) / kStep * kStep));
   }
 
   Backend backend_;

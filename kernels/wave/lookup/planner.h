@@ -13,8 +13,8 @@ namespace sidewarp::kernels::wave::lookup {
 
 struct Backend {
   int wave_size = 0;
-  int resident_blocks = 0;   // How many the whole GPU runs at once.
-  Tally* tallies = nullptr;  // kMaxProblems of them in device memory, with their defaults.
+  int resident_blocks = 0;       // How many the whole GPU runs at once.
+  Counters* counters = nullptr;  // In device memory, with their defaults.
   // Starts `blocks` blocks of kThreads threads, each of which calls RunBlock of block.h.
   absl::AnyInvocable<absl::Status(const Arguments& arguments, int blocks, Stream& stream)> launch;
 };

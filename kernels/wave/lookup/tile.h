@@ -63,6 +63,7 @@ SW_WAVE_FN void FindTile(const Arguments& arguments, Tile& tile) {
   if (LaneIndex() == 0) {
     const int columns_left = feature.dim - first_column;
     tile.problem = problem;
+    if (problem.ids_at != 0) tile.problem.ids = plan + problem.ids_at;
     tile.feature = feature;
     tile.problem_index = problem_index;
     tile.bag_count = bag_count;

@@ -130,6 +130,7 @@ std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> look
         .offsets = reinterpret_cast<int64_t*>(base + at.offsets),
         .host_offsets = at.host_offsets,
         .ids = base + at.ids,
+        .ids_in_host_memory = lookup.in_host_memory,
         .id_dtype = lookup.id_dtype,
         .id_count = std::ssize(lookup.ids),
         .weights = lookup.weights.empty() ? nullptr : reinterpret_cast<float*>(base + at.weights),
@@ -140,9 +141,13 @@ std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> look
     CHECK_OK(device().lookup().Check(problems[i]));
     pointers.push_back(&problems[i]);
   }
-  CHECK_OK(device().lookup().Launch(pointers, plan_.memory(), *stream_));
+  kernels::PlanMemory plan = plan_.memory();
+  plan.finish = plan_.finish();
+  *plan.finish = kernels::FinishState::kUnknown;
+  CHECK_OK(device().lookup().Launch(pointers, plan, *stream_));
   std::vector<std::byte> downloaded(before.size());
   Copy(downloaded.data(), on_device.data(), downloaded.size());
+  EXPECT_NE(*plan.finish, kernels::FinishState::kPromised);
 
   // With the results taken out and the old bytes put back, nothing may have changed.
   const auto take = [&before](std::byte* after, size_t start, size_t size, void* result) {

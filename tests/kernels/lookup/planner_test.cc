@@ -1,6 +1,8 @@
 // The host half of the GPU kernel, which needs no GPU.
 #include "kernels/wave/lookup/planner.h"
 
+#include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "gmock/gmock.h"
@@ -29,8 +31,8 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
     for (const LookupProblem& problem : problems) pointers.push_back(&problem);
     const Allocation plan = MapHostMemory(PlanMemory::kBytes).value();
     copied_ = 0;
-    EXPECT_TRUE(
-        kernel_->Launch(pointers, {.host = plan.data(), .device = plan.data()}, *this).ok());
+    finish_ = FinishState::kUnknown;
+    EXPECT_TRUE(kernel_->Launch(pointers, {plan.data(), plan.data(), &finish_}, *this).ok());
     return copied_;
   }
 
@@ -38,10 +40,17 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
     return {count, {.table = {.row_count = 1000, .dim = 128, .dtype = DType::kFloat16}}};
   }
 
-  const std::unique_ptr<LookupKernel> kernel_ = MakeKernel(
-      {.wave_size = 32, .resident_blocks = 1000, .launch = [](const Arguments&, int, Stream&) {
-         return absl::OkStatus();
-       }});
+  Arguments arguments_{};
+  FinishState finish_{};
+  const std::unique_ptr<Counters> counters_ = std::make_unique<Counters>();
+  const std::unique_ptr<LookupKernel> kernel_ =
+      MakeKernel({.wave_size = 32,
+                  .resident_blocks = 1000,
+                  .counters = counters_.get(),
+                  .launch = [this](const Arguments& arguments, int, Stream&) {
+                    arguments_ = arguments;
+                    return absl::OkStatus();
+                  }});
 
  private:
   absl::Status Copy(void*, const void*, size_t bytes) override {
@@ -62,6 +71,34 @@ TEST_F(LookupPlannerTest, OneLookupOfAnyBatchNeedsNoCopy) {
   for (const int64_t batch : {1, 10, 8192}) {
     EXPECT_EQ(BytesCopiedFor({Problem(features, batch)}), 0) << batch;
   }
+}
+
+TEST_F(LookupPlannerTest, HostIdsTravelInTheArgumentWhileTheyFit) {
+  const std::vector<LookupFeature> features = Features(26);
+  std::vector<int32_t> ids(2080);
+  std::iota(ids.begin(), ids.end(), 1);
+  const auto ids_at = [&](int64_t batch, bool in_host_memory) {
+    LookupProblem problem = Problem(features, batch);
+    problem.ids = ids.data();
+    problem.id_dtype = DType::kInt32;
+    problem.ids_in_host_memory = in_host_memory;
+    EXPECT_EQ(BytesCopiedFor({problem}), 0);
+    return reinterpret_cast<const ProblemPlan*>(arguments_.inline_plan)->ids_at;
+  };
+  EXPECT_EQ(
+      std::memcmp(arguments_.inline_plan + ids_at(1, true), ids.data(), 520 * sizeof(int32_t)), 0);
+  EXPECT_EQ(ids_at(1, false), 0);
+  EXPECT_EQ(ids_at(4, true), 0);
+}
+
+TEST_F(LookupPlannerTest, OnlyASmallLaunchPromisesItsOwnSignal) {
+  const std::vector<LookupFeature> features = Features(26);
+  BytesCopiedFor({Problem(features, 1)});
+  EXPECT_EQ(finish_, FinishState::kPromised);
+  EXPECT_EQ(arguments_.finish.blocks, features.size());
+  BytesCopiedFor({Problem(features, 8192)});
+  EXPECT_EQ(finish_, FinishState::kUnknown);
+  EXPECT_EQ(arguments_.finish.state, nullptr);
 }
 
 TEST_F(LookupPlannerTest, EqualFeatureListsAreDescribedOnce) {
