@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "server/attention/flops.h"
+#include "server/attention/pieces.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server::attention {
@@ -69,6 +70,16 @@ absl::StatusOr<std::unique_ptr<AttentionJob>> AttentionJob::Admit(Request reques
       .memory_bytes = static_cast<double>(workspace.input_bytes() + workspace.output_bytes()),
       .tokens = problem.packed() ? problem.queries : problem.batch * problem.queries};
   return job;
+}
+
+int64_t AttentionJob::CountPieces() const { return CountPiecesOf(problem); }
+
+absl::Status AttentionJob::LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory& plan,
+                                        kernels::Stream& stream) const {
+  const auto runs = CutPieces(problem, begin, end);
+  absl::InlinedVector<const kernels::AttentionProblem*, 3> problems;
+  for (const kernels::AttentionProblem& run : runs) problems.push_back(&run);
+  return kernel().Launch(problems, plan, stream);
 }
 
 Result AttentionJob::TakeResult() {

@@ -28,6 +28,10 @@ class AttentionJob final : public KernelJob<kernels::AttentionProblem> {
   static absl::StatusOr<std::unique_ptr<AttentionJob>> Admit(Request request,
                                                              const DevicePool& pool);
 
+  int64_t CountPieces() const override;
+  absl::Status LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory& plan,
+                            kernels::Stream& stream) const override;
+
   // REQUIRES: the engine has handed the job back with an OK status.
   Result TakeResult();
 

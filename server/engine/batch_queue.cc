@@ -13,22 +13,16 @@ constexpr Duration kHeldPollInterval = std::chrono::microseconds(20);
 // Nor that a job in a delayed batch has been cancelled.
 constexpr Duration kDelayedPollInterval = std::chrono::milliseconds(10);
 
-// Whether nobody wants the job any more. If so, sets its status.
-bool Abandoned(Job& job, Time now) {
-  if (now >= job.deadline) {
-    job.status = absl::DeadlineExceededError("the deadline passed while the call was queued");
-  } else if (job.caller != nullptr && job.caller->cancelled()) {
-    job.status = absl::CancelledError("the call was cancelled while it was queued");
-  }
-  return !job.status.ok();
-}
-
 }  // namespace
 
 void BatchQueue::Line::MoveFirstTo(Jobs& to) {
   cost -= jobs.front()->cost;
   to.push_back(std::move(jobs.front()));
   jobs.pop_front();
+}
+
+bool BatchQueue::empty() const {
+  return held_.empty() && std::ranges::all_of(lines_, [](const Line& l) { return l.jobs.empty(); });
 }
 
 void BatchQueue::Push(std::unique_ptr<Job> job) {
@@ -48,7 +42,7 @@ void BatchQueue::Enqueue(std::unique_ptr<Job> job) {
 
 void BatchQueue::ReleaseHeld(Time now, Jobs& dropped) {
   for (std::unique_ptr<Job>& job : std::exchange(held_, {})) {
-    if (Abandoned(*job, now)) {
+    if (job->Abandoned(now)) {
       dropped.push_back(std::move(job));
     } else {
       Push(std::move(job));
@@ -65,7 +59,7 @@ Time BatchQueue::DueTime(const Line& line) const {
 void BatchQueue::Pop(Time now, Jobs& batch, Jobs& dropped) {
   ReleaseHeld(now, dropped);
   for (Line& line : lines_) {
-    while (!line.jobs.empty() && Abandoned(*line.jobs.front(), now)) line.MoveFirstTo(dropped);
+    while (!line.jobs.empty() && line.jobs.front()->Abandoned(now)) line.MoveFirstTo(dropped);
   }
   while (batch.empty() && !lines_.empty()) {
     Line& line = *std::ranges::min_element(lines_, {}, [&](const Line& l) { return DueTime(l); });
@@ -79,7 +73,7 @@ void BatchQueue::Fill(Line& line, Time now, Jobs& batch, Jobs& dropped) const {
   size_t plan_bytes = 0;
   while (!line.jobs.empty() && batch.size() < limits_.max_requests) {
     Job& job = *line.jobs.front();
-    const bool abandoned = Abandoned(job, now);
+    const bool abandoned = job.Abandoned(now);
     if (!abandoned) {
       cost += job.cost;
       plan_bytes += job.plan_bytes;

@@ -25,6 +25,7 @@ class BatchQueue {
  public:
   explicit BatchQueue(const BatchLimits& limits) : limits_(limits) {}
 
+  bool empty() const;
   void Push(std::unique_ptr<Job> job);
 
   // Moves the next batch, if one is due, to the empty `batch`: the job that has waited longest and

@@ -20,8 +20,10 @@ absl::StatusOr<PoolMember> MakeMember(DeviceSetup& setup, const ExecutorOptions&
   member.table_budget = std::make_unique<Budget>(
       absl::StrCat("table memory on ", setup.name, " (--table-memory)"), setup.table_bytes);
   SW_ASSIGN_OR_RETURN(Pipeline pipeline, Pipeline::Create(*member.device));
-  member.executor =
-      std::make_unique<Executor>(setup.name, member.info(), std::move(pipeline), options, observer);
+  SW_ASSIGN_OR_RETURN(LongPipeline long_pipeline,
+                      LongPipeline::Create(*member.device, pipeline.compute_stream()));
+  member.executor = std::make_unique<Executor>(setup.name, member.info(), std::move(pipeline),
+                                               std::move(long_pipeline), options, observer);
   return member;
 }
 

@@ -26,6 +26,12 @@ Duration EstimateCost(const Work& work, const kernels::DeviceInfo& info) {
                            std::min<std::chrono::duration<double>>(seconds, std::chrono::hours(1)));
 }
 
+bool IsLong(const Job& job, const BatchLimits& limits) {
+  constexpr size_t kCopiedBytesPerNano = 50;  // PCIe 5.
+  return std::max(job.cost, Duration(job.workspace.copied_bytes() / kCopiedBytesPerNano)) >
+         limits.max_cost;
+}
+
 void HandBack(std::unique_ptr<Job> job) {
   Job::Completion completion = std::move(job->completion);
   completion(std::move(job));
@@ -34,13 +40,15 @@ void HandBack(std::unique_ptr<Job> job) {
 }  // namespace
 
 Executor::Executor(std::string name, const kernels::DeviceInfo& info, Pipeline pipeline,
-                   const ExecutorOptions& options, ExecutorObserver& observer)
+                   LongPipeline long_pipeline, const ExecutorOptions& options,
+                   ExecutorObserver& observer)
     : name_(std::move(name)),
       info_(info),
       options_(options),
       observer_(observer),
       queue_(options.batch),
       pipeline_(std::move(pipeline)),
+      long_pipeline_(std::move(long_pipeline)),
       thread_([this] { Run(); }) {}
 
 Executor::~Executor() {
@@ -84,7 +92,7 @@ void Executor::Run() {
     return progress.value_or(true) || stopping_;
   };
   while (status.ok() && !stopping_) {
-    if (SpinUntil(pipeline_.empty() ? spin_until_ - Clock::now() : kBusySpin, stepped)) continue;
+    if (SpinUntil(busy() ? kBusySpin : spin_until_ - Clock::now(), stepped)) continue;
     do {
       Sleep();
     } while (!stepped());
@@ -96,31 +104,56 @@ void Executor::Run() {
 }
 
 absl::StatusOr<bool> Executor::Step() {
-  bool progress = false;
-  SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
-  if (!batch_.empty()) {
-    ++launches_;
-    launched_requests_ += std::ssize(batch_);
-    observer_.OnLaunch(name_, batch_);
-    const bool prompt = std::ranges::any_of(batch_, &Job::prompt);
-    Complete(batch_);
-    if (prompt) spin_until_ = Clock::now() + options_.spin;
-    progress = true;
-  }
-  if (has_mail_) CollectArrivals();
-  if (!pipeline_.WantsMore()) return progress;
+  SW_ASSIGN_OR_RETURN(const bool moved_batches, StepBatches());
+  SW_ASSIGN_OR_RETURN(const bool moved_long_jobs, StepLongJobs());
+  return moved_batches || moved_long_jobs;
+}
 
-  queue_.Pop(Clock::now(), batch_, dropped_);
-  if (batch_.empty() && dropped_.empty()) return progress;
-  queued_ -= std::ssize(batch_) + std::ssize(dropped_);
-  Complete(dropped_);
-  if (!batch_.empty()) SW_RETURN_IF_ERROR(pipeline_.Start(batch_));
+absl::StatusOr<bool> Executor::StepBatches() {
+  SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
+  const bool completed = CompleteLaunched();
+  if (has_mail_) CollectArrivals();
+  if (!pipeline_.WantsMore() || !TakeNext(queue_)) return completed;
+  SW_RETURN_IF_ERROR(pipeline_.Start(batch_));
+  slice_until_ = Clock::now() + options_.slice_after_short;
   return true;
+}
+
+absl::StatusOr<bool> Executor::StepLongJobs() {
+  if (long_pipeline_.WantsMore() && TakeNext(long_queue_)) {
+    SW_RETURN_IF_ERROR(long_pipeline_.Start(batch_));
+    return true;
+  }
+  if (long_pipeline_.empty()) return false;
+  SW_ASSIGN_OR_RETURN(const bool moved,
+                      long_pipeline_.Advance(Clock::now() < slice_until_, batch_));
+  CompleteLaunched();
+  return moved;
+}
+
+bool Executor::CompleteLaunched() {
+  if (batch_.empty()) return false;
+  ++launches_;
+  launched_requests_ += std::ssize(batch_);
+  observer_.OnLaunch(name_, batch_);
+  const bool prompt = std::ranges::any_of(batch_, &Job::prompt);
+  Complete(batch_);
+  if (prompt) spin_until_ = Clock::now() + options_.spin;
+  return true;
+}
+
+bool Executor::TakeNext(BatchQueue& queue) {
+  if (queue.empty()) return false;
+  queue.Pop(Clock::now(), batch_, dropped_);
+  queued_ -= std::ssize(batch_) + std::ssize(dropped_);
+  if (!dropped_.empty()) Complete(dropped_);
+  return !batch_.empty();
 }
 
 void Executor::Sleep() {
   const Time now = Clock::now();
-  const Time until = pipeline_.empty() ? queue_.NextDue(now) : now + kBusyNap;
+  const Time until =
+      busy() ? now + kBusyNap : std::min(queue_.NextDue(now), long_queue_.NextDue(now));
   MutexLock lock(mutex_);
   if (has_mail_ || stopping_) return;
   lock.WaitUntil(wake_, until);
@@ -132,7 +165,10 @@ void Executor::CollectArrivals() {
     batch_.swap(inbox_);
     has_mail_ = false;
   }
-  for (std::unique_ptr<Job>& job : batch_) queue_.Push(std::move(job));
+  for (std::unique_ptr<Job>& job : batch_) {
+    BatchQueue& queue = IsLong(*job, options_.batch) ? long_queue_ : queue_;
+    queue.Push(std::move(job));
+  }
   batch_.clear();
 }
 
@@ -152,8 +188,10 @@ void Executor::FailEverything(const absl::Status& status) {
   }
   CollectArrivals();
   queue_.TakeAll(batch_);
+  long_queue_.TakeAll(batch_);
   queued_ = 0;
   pipeline_.Abandon(batch_);
+  long_pipeline_.Abandon(batch_);
   for (const auto& job : batch_) job->status = status;
   Complete(batch_);
 }

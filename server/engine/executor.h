@@ -15,6 +15,7 @@
 #include "kernels/device.h"
 #include "server/engine/batch_queue.h"
 #include "server/engine/job.h"
+#include "server/engine/long_pipeline.h"
 #include "server/engine/pipeline.h"
 #include "sidewarp/mutex.h"
 
@@ -35,14 +36,17 @@ struct ExecutorOptions {
   // How long to look for more work after a prompt job. After others the core is better left to
   // their transport.
   Duration spin = std::chrono::microseconds(200);
+  // Each slice of a long job ends with idle cores, so slicing lasts only this long after a batch.
+  Duration slice_after_short = std::chrono::seconds(10);
 };
 
-// An idle device launches at once, and what arrives while it is busy forms the next batch. The
-// device's first error sticks: every job from then on fails with UNAVAILABLE. Thread-safe.
+// An idle device launches at once, and what arrives while it is busy forms the next batch. A job
+// that is longer than a batch may be goes its own way. The device's first error sticks: every job
+// from then on fails with UNAVAILABLE. Thread-safe.
 class Executor {
  public:
   Executor(std::string name, const kernels::DeviceInfo& info, Pipeline pipeline,
-           const ExecutorOptions& options, ExecutorObserver& observer);
+           LongPipeline long_pipeline, const ExecutorOptions& options, ExecutorObserver& observer);
   // Jobs that have not finished fail with UNAVAILABLE.
   ~Executor();
 
@@ -60,8 +64,13 @@ class Executor {
 
  private:
   void Run();
-  // Does what can be done now, and says whether there was anything.
+  // These do what can be done now, and say whether there was anything.
   absl::StatusOr<bool> Step();
+  absl::StatusOr<bool> StepBatches();
+  absl::StatusOr<bool> StepLongJobs();
+  bool CompleteLaunched();
+  bool TakeNext(BatchQueue& queue);
+  bool busy() const { return !pipeline_.empty() || !long_pipeline_.empty(); }
   // Returns when there may be something to do.
   void Sleep();
   void CollectArrivals();
@@ -89,9 +98,12 @@ class Executor {
 
   // The thread's own. The lists are empty between steps, and kept for their capacity.
   BatchQueue queue_;
+  BatchQueue long_queue_{{.max_requests = 1}};
   Pipeline pipeline_;
+  LongPipeline long_pipeline_;
   Jobs batch_, dropped_;
   Time spin_until_;
+  Time slice_until_;
 
   std::thread thread_;
 };

@@ -65,6 +65,26 @@ class Job {
   virtual absl::Status Launch(std::span<const std::unique_ptr<Job>> batch,
                               const kernels::PlanMemory& plan, kernels::Stream& stream) const = 0;
 
+  // A long job may be launched a run of pieces at a time, in order, so that short ones get between.
+  // The pieces cost about the same, and no way of grouping them changes a bit of the result.
+  virtual int64_t CountPieces() const { return 1; }
+  // REQUIRES: the run is not the whole job.
+  virtual absl::Status LaunchPieces(int64_t /*begin*/, int64_t /*end*/,
+                                    const kernels::PlanMemory& /*plan*/,
+                                    kernels::Stream& /*stream*/) const {
+    return absl::InternalError("this job is all of a piece");
+  }
+
+  // Whether nobody wants the job any more. If so, sets its status.
+  bool Abandoned(Time now) {
+    if (now >= deadline) {
+      status = absl::DeadlineExceededError("the deadline passed while the call was queued");
+    } else if (caller != nullptr && caller->cancelled()) {
+      status = absl::CancelledError("the call was cancelled while it was queued");
+    }
+    return !status.ok();
+  }
+
   // Set by the op.
   std::string_view op;  // Static.
   Executor* executor = nullptr;
@@ -111,6 +131,9 @@ class KernelJob : public Job {
   }
 
   Problem problem;
+
+ protected:
+  kernels::Kernel<Problem>& kernel() const { return *kernel_; }
 
  private:
   kernels::Kernel<Problem>* kernel_ = nullptr;

@@ -9,17 +9,15 @@
 namespace sidewarp::server {
 
 absl::StatusOr<Pipeline> Pipeline::Create(kernels::Device& device) {
-  using Kind = kernels::Event::Kind;
   Pipeline pipeline;
   for (auto* stream : {&pipeline.upload_, &pipeline.compute_, &pipeline.download_}) {
     SW_ASSIGN_OR_RETURN(*stream, device.CreateStream());
   }
   for (Slot& slot : pipeline.slots_) {
     SW_ASSIGN_OR_RETURN(slot.plan, kernels::PlanBuffer::Create(device));
-    SW_ASSIGN_OR_RETURN(slot.done, device.CreateEvent(Kind::kPlain));
+    SW_ASSIGN_OR_RETURN(slot.done, device.CreateEvent(kernels::Event::Kind::kPlain));
     for (Stage* stage : {&slot.upload, &slot.kernel, &slot.download}) {
-      SW_ASSIGN_OR_RETURN(stage->begin, device.CreateEvent(Kind::kTimed));
-      SW_ASSIGN_OR_RETURN(stage->end, device.CreateEvent(Kind::kTimed));
+      SW_ASSIGN_OR_RETURN(*stage, Stage::Create(device));
     }
   }
   return pipeline;
@@ -49,19 +47,19 @@ absl::Status Pipeline::StartInPlace(Slot& slot) {
 }
 
 absl::Status Pipeline::StartWithCopies(Slot& slot) {
-  SW_RETURN_IF_ERROR(upload_->Record(*slot.upload.begin));
-  for (const auto& job : slot.jobs) SW_RETURN_IF_ERROR(job->workspace.Upload(*upload_));
-  SW_RETURN_IF_ERROR(upload_->Record(*slot.upload.end));
-
-  SW_RETURN_IF_ERROR(compute_->Wait(*slot.upload.end));
-  SW_RETURN_IF_ERROR(compute_->Record(*slot.kernel.begin));
-  SW_RETURN_IF_ERROR(slot.jobs.front()->Launch(slot.jobs, slot.plan.memory(), *compute_));
-  SW_RETURN_IF_ERROR(compute_->Record(*slot.kernel.end));
-
-  SW_RETURN_IF_ERROR(download_->Wait(*slot.kernel.end));
-  SW_RETURN_IF_ERROR(download_->Record(*slot.download.begin));
-  for (const auto& job : slot.jobs) SW_RETURN_IF_ERROR(job->workspace.Download(*download_));
-  return download_->Record(*slot.download.end);
+  const auto copy = [&](Stage& stage, kernels::Stream& stream, auto direction) {
+    return stage.Start(stream, [&] {
+      for (const auto& job : slot.jobs) SW_RETURN_IF_ERROR((job->workspace.*direction)(stream));
+      return absl::OkStatus();
+    });
+  };
+  SW_RETURN_IF_ERROR(copy(slot.upload, *upload_, &Workspace::Upload));
+  SW_RETURN_IF_ERROR(compute_->Wait(slot.upload.end()));
+  SW_RETURN_IF_ERROR(slot.kernel.Start(*compute_, [&] {
+    return slot.jobs.front()->Launch(slot.jobs, slot.plan.memory(), *compute_);
+  }));
+  SW_RETURN_IF_ERROR(download_->Wait(slot.kernel.end()));
+  return copy(slot.download, *download_, &Workspace::Download);
 }
 
 absl::StatusOr<bool> Pipeline::Slot::Finished() const {

@@ -10,6 +10,7 @@
 #include "kernels/device.h"
 #include "kernels/plan_buffer.h"
 #include "server/engine/job.h"
+#include "server/engine/stage.h"
 
 namespace sidewarp::server {
 
@@ -19,6 +20,8 @@ namespace sidewarp::server {
 class Pipeline {
  public:
   static absl::StatusOr<Pipeline> Create(kernels::Device& device);
+
+  kernels::Stream& compute_stream() const { return *compute_; }
 
   bool empty() const { return count_ == 0; }
   // Whether another batch would keep the device busier. If not, it should wait and grow.
@@ -34,15 +37,6 @@ class Pipeline {
   void Abandon(Jobs& jobs);
 
  private:
-  // A stretch of one stream.
-  struct Stage {
-    std::unique_ptr<kernels::Event> begin;
-    std::unique_ptr<kernels::Event> end;
-
-    absl::StatusOr<bool> Finished() const { return end->Reached(); }
-    absl::StatusOr<Duration> Elapsed() const { return end->Since(*begin); }
-  };
-
   struct Slot {
     Jobs jobs;
     kernels::PlanBuffer plan;

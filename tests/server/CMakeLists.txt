@@ -3,6 +3,7 @@ sidewarp_test(server_test SANITIZED
     attention/flops_test.cc
     base/arena_test.cc
     engine/batch_queue_test.cc
+    engine/long_job_test.cc
     transport/held_buffers_test.cc
     transport/lane_server_test.cc
     transport/pending_call_test.cc
