@@ -11,6 +11,7 @@
 #include "kernels/allocation.h"
 #include "kernels/attention.h"
 #include "kernels/lookup.h"
+#include "kernels/paged_attention.h"
 #include "kernels/stream.h"
 
 namespace sidewarp::kernels {
@@ -58,6 +59,7 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent(Event::Kind kind) = 0;
 
   virtual AttentionKernel& attention() = 0;
+  virtual PagedAttentionKernel& paged_attention() = 0;
   virtual LookupKernel& lookup() = 0;
 };
 

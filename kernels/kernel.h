@@ -49,7 +49,7 @@ class Kernel {
 
   // Starts one launch that solves all `problems`. They need not outlive the call; the memory that
   // they point to must outlive the launch. An error means that the device has failed.
-  // REQUIRES: at least one problem; all pass Check, are of one class and have output to write.
+  // REQUIRES: at least one problem; all pass Check, are of one class and have something to write.
   virtual absl::Status Launch(std::span<const Problem* const> problems, const PlanMemory& plan,
                               Stream& stream) = 0;
 };

@@ -9,6 +9,7 @@
 #include "hwy/timer.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/lookup/lookup.h"
+#include "kernels/missing_kernel.h"
 #include "sidewarp/host_limits.h"
 
 namespace sidewarp::kernels::cpu {
@@ -76,9 +77,11 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuEvent>();
   }
   AttentionKernel& attention() override { return *attention_; }
+  PagedAttentionKernel& paged_attention() override { return paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
 
  private:
+  MissingKernel<PagedAttentionProblem> paged_attention_{"this backend keeps no KV caches"};
   hwy::ThreadPool pool_;
   const DeviceInfo info_;
   const std::unique_ptr<AttentionKernel> attention_;

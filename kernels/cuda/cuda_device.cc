@@ -176,9 +176,11 @@ class CudaDevice final : public Device {
   }
 
   AttentionKernel& attention() override { return *attention_; }
+  PagedAttentionKernel& paged_attention() override { return paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
 
  private:
+  MissingKernel<PagedAttentionProblem> paged_attention_{"this backend keeps no KV caches"};
   const Gpu gpu_;
   const DeviceInfo info_;
   const std::unique_ptr<AttentionKernel> attention_;

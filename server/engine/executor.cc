@@ -61,7 +61,7 @@ Executor::~Executor() {
 }
 
 void Executor::Submit(std::unique_ptr<Job> job) {
-  if (job->workspace.output_bytes() == 0) return HandBack(std::move(job));
+  if (!job->HasWork()) return HandBack(std::move(job));
   job->cost = EstimateCost(job->work, info_);
   job->submitted = Clock::now();
   {

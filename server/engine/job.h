@@ -61,6 +61,9 @@ class Job {
 
   virtual ~Job() = default;
 
+  // A job without work is completed at once, and never launched.
+  virtual bool HasWork() const { return workspace.output_bytes() > 0; }
+
   // Starts one launch for `batch`, whose jobs are all of this one's kind.
   virtual absl::Status Launch(std::span<const std::unique_ptr<Job>> batch,
                               const kernels::PlanMemory& plan, kernels::Stream& stream) const = 0;

@@ -30,6 +30,7 @@ class FakeGpu final : public kernels::Device {
   absl::StatusOr<std::unique_ptr<kernels::Stream>> CreateStream() override;
   absl::StatusOr<std::unique_ptr<kernels::Event>> CreateEvent(kernels::Event::Kind kind) override;
   kernels::AttentionKernel& attention() override { return cpu_->attention(); }
+  kernels::PagedAttentionKernel& paged_attention() override { return cpu_->paged_attention(); }
   kernels::LookupKernel& lookup() override { return cpu_->lookup(); }
 
  private:
