@@ -33,6 +33,17 @@ class Stream {
 
   // Either side may be host or device memory.
   virtual absl::Status Copy(void* to, const void* from, size_t bytes) = 0;
+  // Copies `rows` rows of `row_bytes` each. A pitch is the distance from one row to the next.
+  // REQUIRES: both pitches are at least row_bytes and below 2^31.
+  virtual absl::Status CopyRows(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                                size_t row_bytes, size_t rows) {
+    absl::Status status;
+    for (size_t row = 0; row < rows && status.ok(); ++row) {
+      status = Copy(static_cast<std::byte*>(to) + row * to_pitch,
+                    static_cast<const std::byte*>(from) + row * from_pitch, row_bytes);
+    }
+    return status;
+  }
   virtual absl::Status Record(Event& event) = 0;
   // Holds back this stream's later work until `event` is reached.
   virtual absl::Status Wait(const Event& event) = 0;

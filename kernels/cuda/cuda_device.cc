@@ -51,6 +51,13 @@ class CudaStream final : public Stream {
     return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_),
                     "cudaMemcpyAsync");
   }
+  absl::Status CopyRows(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                        size_t row_bytes, size_t rows) override {
+    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+    return ToStatus(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, rows,
+                                      cudaMemcpyDefault, stream_),
+                    "cudaMemcpy2DAsync");
+  }
   absl::Status Record(Event& event) override {
     SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
     return ToStatus(cudaEventRecord(CudaEvent::Native(event), stream_), "cudaEventRecord");
