@@ -24,23 +24,27 @@ absl::Status Compare(BlockingRunner& runner, std::string_view op, const void* ou
 }
 
 // One query scores two keys 0 and ln 3, so their values weigh a quarter and three quarters.
-absl::Status CheckAttention(Device& device, BlockingRunner& runner) {
-  constexpr size_t kDim = 64;
-  AttentionProblem problem = {.dtype = DType::kBFloat16,
-                              .batch = 1,
-                              .queries = 1,
-                              .keys = 2,
-                              .heads = 1,
-                              .kv_heads = 1,
-                              .head_dim = kDim,
-                              .value_dim = kDim,
-                              .q = {nullptr, kDim, kDim, kDim},
-                              .k = {nullptr, 2 * kDim, kDim, kDim},
-                              .v = {nullptr, 2 * kDim, kDim, kDim},
-                              .out = {nullptr, kDim, kDim, kDim},
-                              .scale = std::log(3.0F)};
-  if (!device.attention().Check(problem).ok()) return absl::OkStatus();  // It has no such kernel.
+constexpr size_t kDim = 64;
 
+AttentionProblem TwoKeys() {
+  return {.dtype = DType::kBFloat16,
+          .batch = 1,
+          .queries = 1,
+          .keys = 2,
+          .heads = 1,
+          .kv_heads = 1,
+          .head_dim = kDim,
+          .value_dim = kDim,
+          .q = {nullptr, 0, kDim, kDim},
+          .k = {nullptr, 0, kDim, kDim},
+          .v = {nullptr, 0, kDim, kDim},
+          .out = {nullptr, 0, kDim, kDim},
+          .scale = std::log(3.0F)};
+}
+
+// Returns the output to expect.
+absl::StatusOr<std::vector<float>> UploadTwoKeys(BlockingRunner& runner,
+                                                 AttentionProblem& problem) {
   std::vector<float> q(kDim), k(2 * kDim), v(2 * kDim), expected(kDim);
   q[5] = k[kDim + 5] = 1;
   for (size_t i = 0; i < kDim; ++i) {
@@ -52,8 +56,46 @@ absl::Status CheckAttention(Device& device, BlockingRunner& runner) {
   SW_ASSIGN_OR_RETURN(problem.k.data, runner.Upload(EncodeFloats(k, problem.dtype)));
   SW_ASSIGN_OR_RETURN(problem.v.data, runner.Upload(EncodeFloats(v, problem.dtype)));
   SW_ASSIGN_OR_RETURN(problem.out.data, runner.Upload(EncodeFloats(q, problem.dtype)));
+  return expected;
+}
+
+absl::Status CheckAttention(Device& device, BlockingRunner& runner) {
+  AttentionProblem problem = TwoKeys();
+  problem.q.batch_stride = problem.out.batch_stride = kDim;
+  problem.k.batch_stride = problem.v.batch_stride = 2 * kDim;
+  if (!device.attention().Check(problem).ok()) return absl::OkStatus();  // It has no such kernel.
+  SW_ASSIGN_OR_RETURN(const std::vector<float> expected, UploadTwoKeys(runner, problem));
   SW_RETURN_IF_ERROR(runner.Run<AttentionProblem>(device.attention(), {{&problem}}));
   return Compare(runner, "attention", problem.out.data, problem.dtype, expected);
+}
+
+// One launch imports the first key, into the second page of a pool full of NaNs. The next is a
+// decode step.
+absl::Status CheckPagedAttention(Device& device, BlockingRunner& runner) {
+  const std::array<int64_t, 2> none = {0, 0}, one = {0, 1};
+  const std::array<uint32_t, 1> pages = {1};
+  const CachedSequence empty = {.pages = pages}, begun = {.length = 1, .pages = pages};
+  PagedAttentionProblem decode = {.step = TwoKeys(),
+                                  .layout = PageLayout::For(DType::kBFloat16, 1, kDim, kDim),
+                                  .sequences = {&begun, 1}};
+  AttentionProblem& step = decode.step;
+  step.keys = 1;
+  step.query_starts = step.key_starts = one;
+  PagedAttentionKernel& kernel = device.paged_attention();
+  if (!kernel.Check(decode).ok()) return absl::OkStatus();  // It has no such kernel.
+
+  SW_ASSIGN_OR_RETURN(const std::vector<float> expected, UploadTwoKeys(runner, step));
+  SW_ASSIGN_OR_RETURN(decode.pool, runner.Upload(std::vector(2 * kPageBytes, std::byte{0xFF})));
+  PagedAttentionProblem append = decode;
+  append.sequences = {&empty, 1};
+  append.step.queries = 0;
+  append.step.query_starts = none;
+  SW_RETURN_IF_ERROR(runner.Run<PagedAttentionProblem>(kernel, {{&append}}));
+
+  step.k.data = static_cast<const uint16_t*>(step.k.data) + kDim;
+  step.v.data = static_cast<const uint16_t*>(step.v.data) + kDim;
+  SW_RETURN_IF_ERROR(runner.Run<PagedAttentionProblem>(kernel, {{&decode}}));
+  return Compare(runner, "paged attention", step.out.data, step.dtype, expected);
 }
 
 // The ids and the result stay in host memory, which proves that the device can reach it.
@@ -84,6 +126,7 @@ absl::Status CheckLookup(Device& device, BlockingRunner& runner) {
 absl::Status SelfCheck(Device& device) {
   SW_ASSIGN_OR_RETURN(BlockingRunner runner, BlockingRunner::Create(device));
   SW_RETURN_IF_ERROR(CheckAttention(device, runner));
+  SW_RETURN_IF_ERROR(CheckPagedAttention(device, runner));
   return CheckLookup(device, runner);
 }
 

@@ -2,6 +2,7 @@ add_subdirectory(base)
 add_subdirectory(engine)
 add_subdirectory(attention)
 add_subdirectory(embedding)
+add_subdirectory(kv)
 add_subdirectory(metrics)
 add_subdirectory(transport)
 

@@ -80,6 +80,7 @@ void AddFlags(CLI::App& app, Config& config) {
   AddSize(app, "--device-memory", config.devices.device_call_bytes,
           "For the tensors of calls, on each GPU");
   AddSize(app, "--table-memory", config.devices.table_bytes, "For tables, on each device");
+  AddSize(app, "--kv-memory", config.devices.kv_bytes, "For KV caches, on each device");
   AddSize(app, "--lane-memory", config.lane_bytes, "Shared with all lane clients together");
   AddSize(app, "--lane-client-memory", config.lane_client_bytes, "Shared with one lane client");
 

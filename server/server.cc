@@ -10,6 +10,8 @@
 #include "server/base/errors.h"
 #include "server/embedding/lookup_job.h"
 #include "server/embedding/model_builder.h"
+#include "server/kv/attend_job.h"
+#include "server/kv/export_job.h"
 #include "sidewarp/host_limits.h"
 #include "sidewarp/lane_layout.h"
 #include "sidewarp/status_macros.h"
@@ -17,7 +19,7 @@
 namespace sidewarp::server {
 namespace {
 
-constexpr std::array kOps = {attention::kOp, embedding::kLookupOp};
+constexpr std::array kOps = {attention::kOp, embedding::kLookupOp, kv::kAttendOp, kv::kExportOp};
 
 template <class Memory>
 void ExportMemory(Metrics& metrics, const std::string& device, const std::string& use,
@@ -39,6 +41,19 @@ void ExportPool(Metrics& metrics, const DevicePool& pool) {
     metrics.AddGauge("sidewarp_device_up", "1 until the device fails.",
                      {{"device", member.name()}, {"backend", member.info().backend}},
                      [&] { return member.executor->failed() ? 0 : 1; });
+  }
+}
+
+void ExportCaches(Metrics& metrics, const DevicePool& pool, kv::CacheStore& caches) {
+  for (const PoolMember& member : pool.members()) {
+    for (const auto& [state, count] :
+         {std::pair("used", &kv::Usage::used_pages), std::pair("free", &kv::Usage::free_pages)}) {
+      metrics.AddGauge("sidewarp_kv_pages", "Pages of 256 KiB for KV caches.",
+                       {{"device", member.name()}, {"state", state}},
+                       [&caches, &member, count] { return caches.UsageOf(member).*count; });
+    }
+    metrics.AddGauge("sidewarp_kv_caches", "Open KV caches.", {{"device", member.name()}},
+                     [&] { return caches.UsageOf(member).caches; });
   }
 }
 
@@ -97,7 +112,9 @@ absl::Status Server::OpenPool() {
   metrics_ = std::make_unique<Metrics>(kOps, names);
   SW_ASSIGN_OR_RETURN(pool_, DevicePool::Create(std::move(opened.devices), opened.host_call_bytes,
                                                 config_.executor, *this));
+  caches_ = std::make_unique<kv::CacheStore>(*pool_);
   ExportPool(*metrics_, *pool_);
+  ExportCaches(*metrics_, *pool_, *caches_);
   return absl::OkStatus();
 }
 
@@ -113,7 +130,7 @@ absl::Status Server::LoadModels() {
 }
 
 absl::Status Server::OpenTransports() {
-  services_ = std::make_unique<Services>(*pool_, models_, buffers_, *metrics_);
+  services_ = std::make_unique<Services>(*pool_, models_, *caches_, buffers_, *metrics_);
   // The lane comes first, so that a client that finds gRPC up does not settle for it.
   SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });

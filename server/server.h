@@ -11,6 +11,7 @@
 #include "server/config.h"
 #include "server/embedding/model_store.h"
 #include "server/engine/device_pool.h"
+#include "server/kv/cache_store.h"
 #include "server/metrics/http_server.h"
 #include "server/metrics/metrics.h"
 #include "server/transport/buffer_registry.h"
@@ -51,6 +52,7 @@ class Server final : private ExecutorObserver {
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<DevicePool> pool_;
   embedding::ModelStore models_;
+  std::unique_ptr<kv::CacheStore> caches_;
   BufferRegistry buffers_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<LaneServer> lanes_;

@@ -9,7 +9,6 @@
 #include "hwy/timer.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/lookup/lookup.h"
-#include "kernels/missing_kernel.h"
 #include "sidewarp/host_limits.h"
 
 namespace sidewarp::kernels::cpu {
@@ -63,6 +62,7 @@ class CpuDevice final : public Device {
       : pool_(threads - 1),
         info_(Describe(threads)),
         attention_(MakeAttention(pool_)),
+        paged_attention_(MakePagedAttention(pool_)),
         lookup_(MakeLookup(pool_)) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -77,14 +77,14 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuEvent>();
   }
   AttentionKernel& attention() override { return *attention_; }
-  PagedAttentionKernel& paged_attention() override { return paged_attention_; }
+  PagedAttentionKernel& paged_attention() override { return *paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
 
  private:
-  MissingKernel<PagedAttentionProblem> paged_attention_{"this backend keeps no KV caches"};
   hwy::ThreadPool pool_;
   const DeviceInfo info_;
   const std::unique_ptr<AttentionKernel> attention_;
+  const std::unique_ptr<PagedAttentionKernel> paged_attention_;
   const std::unique_ptr<LookupKernel> lookup_;
 };
 

@@ -3,24 +3,18 @@
 #define SIDEWARP_SERVER_ATTENTION_ATTENTION_JOB_H_
 
 #include <memory>
-#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/attention.h"
+#include "server/attention/operands.h"
 #include "server/attention/request.h"
-#include "server/attention/validate.h"
 #include "server/engine/device_pool.h"
 #include "server/engine/job.h"
 
 namespace sidewarp::server::attention {
 
 inline constexpr std::string_view kOp = "attention";
-
-struct Result {
-  Tensor out;
-  std::optional<Tensor> lse;
-};
 
 class AttentionJob final : public KernelJob<kernels::AttentionProblem> {
  public:
@@ -33,12 +27,10 @@ class AttentionJob final : public KernelJob<kernels::AttentionProblem> {
                             kernels::Stream& stream) const override;
 
   // REQUIRES: the engine has handed the job back with an OK status.
-  Result TakeResult();
+  Result TakeResult() { return operands_.TakeResult(problem, workspace); }
 
  private:
-  Geometry geometry_;
-  Workspace::Part out_ = 0;
-  std::optional<Workspace::Part> lse_;
+  Operands operands_;
 };
 
 }  // namespace sidewarp::server::attention

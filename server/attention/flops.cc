@@ -27,18 +27,21 @@ double VisiblePairs(const kernels::AttentionProblem& problem, int64_t queries, i
 
 }  // namespace
 
+double CountFlops(const kernels::AttentionProblem& problem, int64_t queries, int64_t keys) {
+  return 2 * VisiblePairs(problem, queries, keys) * problem.heads *
+         (problem.head_dim + problem.value_dim);
+}
+
 double CountFlops(const kernels::AttentionProblem& problem) {
-  double pairs = 0;
-  if (problem.packed()) {
-    for (int64_t i = 0; i < problem.batch; ++i) {
-      pairs += VisiblePairs(problem, problem.query_starts[i + 1] - problem.query_starts[i],
-                            problem.key_starts[i + 1] - problem.key_starts[i]);
-    }
-  } else {
-    pairs =
-        static_cast<double>(problem.batch) * VisiblePairs(problem, problem.queries, problem.keys);
+  if (!problem.packed()) {
+    return static_cast<double>(problem.batch) * CountFlops(problem, problem.queries, problem.keys);
   }
-  return 2 * pairs * problem.heads * (problem.head_dim + problem.value_dim);
+  double flops = 0;
+  for (int64_t i = 0; i < problem.batch; ++i) {
+    flops += CountFlops(problem, problem.query_starts[i + 1] - problem.query_starts[i],
+                        problem.key_starts[i + 1] - problem.key_starts[i]);
+  }
+  return flops;
 }
 
 }  // namespace sidewarp::server::attention

@@ -22,9 +22,8 @@ struct Extents {
 // The order of the axes of q, k, v and the output.
 class Axes {
  public:
-  explicit Axes(const Request& request)
-      : packed_(request.cu_seqlens_q.has_value()),
-        heads_first_(!packed_ && request.layout == Layout::kBhsd) {}
+  Axes(Layout layout, bool packed)
+      : packed_(packed), heads_first_(!packed && layout == Layout::kBhsd) {}
 
   absl::StatusOr<Extents> Read(const Tensor& tensor) const {
     const Shape& s = tensor.shape;
@@ -82,41 +81,8 @@ absl::Status CheckFit(const Request& request, const Extents& q, const Extents& k
   return absl::OkStatus();
 }
 
-absl::Status SetTensors(const Request& request, AttentionProblem& problem, Geometry& geometry) {
-  SW_RETURN_IF_ERROR(
-      CheckType("q", request.q.dtype,
-                {DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat8E4M3}));
-  for (const Tensor* tensor : {&request.k, &request.v}) {
-    if (tensor->dtype == request.q.dtype) continue;
-    return Invalid(tensor->field, " has type ", NameOf(tensor->dtype), "; it must have q's, ",
-                   NameOf(request.q.dtype));
-  }
-  const Axes axes(request);
-  SW_ASSIGN_OR_RETURN(const Extents q, axes.Read(request.q));
-  SW_ASSIGN_OR_RETURN(const Extents k, axes.Read(request.k));
-  SW_ASSIGN_OR_RETURN(const Extents v, axes.Read(request.v));
-  SW_RETURN_IF_ERROR(CheckFit(request, q, k, v));
-  const Extents out = {q.batch, q.tokens, q.heads, v.dim};
-
-  problem.dtype = request.q.dtype;
-  problem.batch = q.batch;
-  problem.queries = q.tokens;
-  problem.keys = k.tokens;
-  problem.heads = static_cast<int32_t>(q.heads);
-  problem.kv_heads = static_cast<int32_t>(k.heads);
-  problem.head_dim = static_cast<int32_t>(q.dim);
-  problem.value_dim = static_cast<int32_t>(v.dim);
-  axes.SetStrides(q, problem.q);
-  axes.SetStrides(k, problem.k);
-  axes.SetStrides(v, problem.v);
-  axes.SetStrides(out, problem.out);
-  geometry.out_shape = axes.ShapeOf(out);
-  geometry.lse_shape =
-      request.cu_seqlens_q ? Shape{q.heads, q.tokens} : Shape{q.batch, q.heads, q.tokens};
-  return absl::OkStatus();
-}
-
-absl::Status ReadStarts(const Tensor& tensor, int64_t tokens, std::vector<int64_t>& starts) {
+absl::Status ReadStarts(const Tensor& tensor, int64_t tokens,
+                        absl::InlinedVector<int64_t, 2>& starts) {
   SW_RETURN_IF_ERROR(CheckIndexList(tensor));
   if (tensor.shape[0] < 1 || tensor.shape[0] > kMaxPackedSequences + 1) {
     return Invalid(tensor.field, " has ", tensor.shape[0], " entries; it must have one more than",
@@ -199,10 +165,10 @@ absl::Status SetPerHead(const std::optional<Tensor>& tensor, int64_t heads,
   return absl::OkStatus();
 }
 
-absl::Status SetMask(const Tensor& mask, AttentionProblem& problem) {
+absl::Status SetMask(const Tensor& mask, int64_t keys, AttentionProblem& problem) {
   SW_RETURN_IF_ERROR(CheckType("mask", mask.dtype,
                                {DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBFloat16}));
-  const std::array<int64_t, 4> full = {problem.batch, problem.heads, problem.queries, problem.keys};
+  const std::array<int64_t, 4> full = {problem.batch, problem.heads, problem.queries, keys};
   std::array<int64_t, 4> strides = {};
   int64_t stride = 1;
   for (size_t back = 1; back <= mask.shape.size(); ++back) {
@@ -220,17 +186,55 @@ absl::Status SetMask(const Tensor& mask, AttentionProblem& problem) {
 
 }  // namespace
 
-absl::Status Validate(const Request& request, AttentionProblem& problem, Geometry& geometry) {
-  if (request.cu_seqlens_q.has_value() != request.cu_seqlens_k.has_value()) {
-    return Invalid("only one of cu_seqlens_q and cu_seqlens_k is given; give both or neither");
+absl::Status ValidateTensors(const Request& request, bool packed, AttentionProblem& problem,
+                             Geometry& geometry) {
+  SW_RETURN_IF_ERROR(
+      CheckType("q", request.q.dtype,
+                {DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat8E4M3}));
+  for (const Tensor* tensor : {&request.k, &request.v}) {
+    if (tensor->dtype == request.q.dtype) continue;
+    return Invalid(tensor->field, " has type ", NameOf(tensor->dtype), "; it must have q's, ",
+                   NameOf(request.q.dtype));
   }
-  SW_RETURN_IF_ERROR(SetTensors(request, problem, geometry));
-  SW_RETURN_IF_ERROR(SetPacking(request, problem, geometry));
+  const Axes axes(request.layout, packed);
+  SW_ASSIGN_OR_RETURN(const Extents q, axes.Read(request.q));
+  SW_ASSIGN_OR_RETURN(const Extents k, axes.Read(request.k));
+  SW_ASSIGN_OR_RETURN(const Extents v, axes.Read(request.v));
+  SW_RETURN_IF_ERROR(CheckFit(request, q, k, v));
+  const Extents out = {q.batch, q.tokens, q.heads, v.dim};
+
+  problem.dtype = request.q.dtype;
+  problem.batch = q.batch;
+  problem.queries = q.tokens;
+  problem.keys = k.tokens;
+  problem.heads = static_cast<int32_t>(q.heads);
+  problem.kv_heads = static_cast<int32_t>(k.heads);
+  problem.head_dim = static_cast<int32_t>(q.dim);
+  problem.value_dim = static_cast<int32_t>(v.dim);
+  axes.SetStrides(q, problem.q);
+  axes.SetStrides(k, problem.k);
+  axes.SetStrides(v, problem.v);
+  axes.SetStrides(out, problem.out);
+  geometry.out_shape = axes.ShapeOf(out);
+  geometry.lse_shape = packed ? Shape{q.heads, q.tokens} : Shape{q.batch, q.heads, q.tokens};
+  return absl::OkStatus();
+}
+
+absl::Status ValidateOptions(const Request& request, int64_t keys, AttentionProblem& problem) {
   SW_RETURN_IF_ERROR(SetVisibility(request, problem));
   SW_RETURN_IF_ERROR(SetArithmetic(request, problem));
   SW_RETURN_IF_ERROR(SetPerHead(request.alibi_slopes, problem.heads, problem.alibi_slopes));
   SW_RETURN_IF_ERROR(SetPerHead(request.sinks, problem.heads, problem.sinks));
-  return request.mask ? SetMask(*request.mask, problem) : absl::OkStatus();
+  return request.mask ? SetMask(*request.mask, keys, problem) : absl::OkStatus();
+}
+
+absl::Status Validate(const Request& request, AttentionProblem& problem, Geometry& geometry) {
+  if (request.cu_seqlens_q.has_value() != request.cu_seqlens_k.has_value()) {
+    return Invalid("only one of cu_seqlens_q and cu_seqlens_k is given; give both or neither");
+  }
+  SW_RETURN_IF_ERROR(ValidateTensors(request, request.cu_seqlens_q.has_value(), problem, geometry));
+  SW_RETURN_IF_ERROR(SetPacking(request, problem, geometry));
+  return ValidateOptions(request, problem.keys, problem);
 }
 
 }  // namespace sidewarp::server::attention

@@ -3,6 +3,7 @@
 #define SIDEWARP_SERVER_BASE_ERRORS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,17 @@ namespace sidewarp::server {
 template <class... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+template <class... Parts>
+absl::Status OutOfRange(const Parts&... parts) {
+  return absl::OutOfRangeError(absl::StrCat(parts...));
+}
+
+// INVALID_ARGUMENT unless `value` is from `least` to `most`.
+inline absl::Status CheckRange(std::string_view field, int64_t value, int64_t least, int64_t most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid(field, " is ", value, "; it must be from ", least, " to ", most);
 }
 
 // `status` with "context: " before its message.

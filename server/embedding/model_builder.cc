@@ -38,12 +38,8 @@ absl::StatusOr<size_t> TableBytes(const TableSpec& spec) {
 }
 
 absl::StatusOr<const PoolMember*> Place(std::string_view device, const DevicePool& pool) {
-  const auto accepts = [&](const PoolMember& member) {
-    if (device.empty() || device == member.name()) return absl::OkStatus();
-    return absl::NotFoundError(
-        absl::StrCat("device ", Quoted(device), " is not in the pool, which has ",
-                     SomeNames(pool.members(), [](const PoolMember& m) { return m.name(); })));
-  };
+  if (!device.empty()) return pool.Find(device);
+  const auto accepts = [](const PoolMember&) { return absl::OkStatus(); };
   return pool.Choose(accepts, [](const PoolMember& member) {
     return -static_cast<int64_t>(member.table_budget->limit() - member.table_budget->used());
   });

@@ -19,6 +19,11 @@ absl::StatusOr<PoolMember> MakeMember(DeviceSetup& setup, const ExecutorOptions&
   }
   member.table_budget = std::make_unique<Budget>(
       absl::StrCat("table memory on ", setup.name, " (--table-memory)"), setup.table_bytes);
+  if (setup.kv_bytes > 0) {
+    absl::StatusOr<kernels::Allocation> memory = member.device->Allocate(setup.kv_bytes);
+    SW_RETURN_IF_ERROR(InContext("--kv-memory", memory.status()));
+    member.kv_memory = *std::move(memory);
+  }
   SW_ASSIGN_OR_RETURN(Pipeline pipeline, Pipeline::Create(*member.device));
   SW_ASSIGN_OR_RETURN(LongPipeline long_pipeline,
                       LongPipeline::Create(*member.device, pipeline.compute_stream()));
@@ -72,6 +77,17 @@ absl::StatusOr<const PoolMember*> DevicePool::Choose(
   }
   if (best == nullptr) return refusal;
   return best;
+}
+
+absl::StatusOr<const PoolMember*> DevicePool::Find(std::string_view name) const {
+  for (const PoolMember& member : members_) {
+    if (member.name() != name) continue;
+    SW_RETURN_IF_ERROR(member.executor->failure());
+    return &member;
+  }
+  return absl::NotFoundError(absl::StrCat("device ", Quoted(name),
+                                          " is not in the pool, which has ",
+                                          SomeNames(members_, &PoolMember::name)));
 }
 
 absl::StatusOr<std::vector<kernels::Allocation>> DevicePool::Register(

@@ -25,6 +25,7 @@ struct DeviceSetup {
   std::unique_ptr<kernels::Device> device;
   size_t call_bytes = 0;  // Not for a device that works in host memory.
   size_t table_bytes = 0;
+  size_t kv_bytes = 0;
 };
 
 struct PoolMember {
@@ -32,6 +33,7 @@ struct PoolMember {
   kernels::Allocation call_memory;
   std::unique_ptr<Arena> call_arena;  // Null if the device works in host memory.
   std::unique_ptr<Budget> table_budget;
+  kernels::Allocation kv_memory;
   std::unique_ptr<Executor> executor;
 
   const std::string& name() const { return executor->name(); }
@@ -56,6 +58,9 @@ class DevicePool {
   absl::StatusOr<const PoolMember*> Choose(
       absl::FunctionRef<absl::Status(const PoolMember&)> accepts,
       absl::FunctionRef<int64_t(const PoolMember&)> rank) const;
+
+  // The device of that name, if it works.
+  absl::StatusOr<const PoolMember*> Find(std::string_view name) const;
 
   // Admits a call by its bytes, as Workspace::Reserve describes.
   absl::Status Reserve(Workspace& workspace, const PoolMember& member,

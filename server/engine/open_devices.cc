@@ -84,8 +84,10 @@ void ShareOutMemory(const DeviceOptions& options, OpenedDevices& opened) {
     if (!info.is_host) {
       setup.call_bytes = options.device_call_bytes.value_or(std::min(6 * kGiB, share / 4));
     }
-    setup.table_bytes =
-        options.table_bytes.value_or(std::max(share, setup.call_bytes) - setup.call_bytes);
+    const auto left_after = [share](size_t taken) { return std::max(share, taken) - taken; };
+    setup.kv_bytes = options.kv_bytes.value_or(
+        std::min(share / 4, left_after(setup.call_bytes + options.table_bytes.value_or(0))));
+    setup.table_bytes = options.table_bytes.value_or(left_after(setup.call_bytes + setup.kv_bytes));
   }
 }
 

@@ -19,6 +19,7 @@ struct DeviceOptions {
   std::optional<size_t> host_call_bytes;    // For all devices together.
   std::optional<size_t> device_call_bytes;  // For each GPU device.
   std::optional<size_t> table_bytes;        // For each device.
+  std::optional<size_t> kv_bytes;           // Likewise.
 };
 
 struct OpenedDevices {

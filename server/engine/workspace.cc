@@ -34,6 +34,14 @@ Workspace::Part Workspace::AddOutput(size_t size, const Destination& destination
              BufferRange{destination.range->buffer, destination.range->offset, size});
 }
 
+absl::StatusOr<Workspace::Part> Workspace::AddResult(std::string_view field, DType dtype,
+                                                     const Shape& shape,
+                                                     const Destination& destination) {
+  SW_ASSIGN_OR_RETURN(const size_t size, ResultSize(field, dtype, shape));
+  if (size > destination.room()) return NoRoomError(field, size, destination);
+  return AddOutput(size, destination);
+}
+
 absl::StatusOr<std::string_view> Workspace::RequiredGpu() const {
   std::string_view gpu;
   for (const Slot& part : parts_) {

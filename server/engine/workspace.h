@@ -27,6 +27,9 @@ class Workspace {
   Part AddMailbox(size_t size);
   // REQUIRES: `destination` has room for `size` bytes.
   Part AddOutput(size_t size, const Destination& destination);
+  // The output for a tensor, or an error if it is too large to exist or for `destination`.
+  absl::StatusOr<Part> AddResult(std::string_view field, DType dtype, const Shape& shape,
+                                 const Destination& destination);
 
   // The UUID of the GPU that holds some part, or empty. An error if they lie on two.
   absl::StatusOr<std::string_view> RequiredGpu() const;

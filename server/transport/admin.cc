@@ -25,7 +25,7 @@ void Describe(const embedding::Model& model, v1::ModelStatus& status) {
   }
 }
 
-void Describe(const PoolMember& member, v1::DeviceStatus& status) {
+void Describe(const PoolMember& member, const kv::Usage& usage, v1::DeviceStatus& status) {
   status.set_name(member.name());
   status.set_model(member.info().model);
   status.set_backend(member.info().backend);
@@ -36,6 +36,10 @@ void Describe(const PoolMember& member, v1::DeviceStatus& status) {
   status.set_table_bytes_limit(static_cast<int64_t>(member.table_budget->limit()));
   status.set_launched_requests(member.executor->launched_requests());
   status.set_launches(member.executor->launches());
+  status.set_kv_page_bytes(kernels::kPageBytes);
+  status.set_kv_pages_used(static_cast<int64_t>(usage.used_pages));
+  status.set_kv_pages_free(static_cast<int64_t>(usage.free_pages));
+  status.set_kv_caches(static_cast<int64_t>(usage.caches));
 }
 
 absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& first,
@@ -54,8 +58,9 @@ absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& f
 
 void DescribeServer(const Services& services, v1::GetStatusResponse& response) {
   response.set_version(SIDEWARP_VERSION);
-  for (const PoolMember& member : services.pool.members())
-    Describe(member, *response.add_devices());
+  for (const PoolMember& member : services.pool.members()) {
+    Describe(member, services.caches.UsageOf(member), *response.add_devices());
+  }
   for (const auto& model : services.models.List()) Describe(*model, *response.add_models());
 }
 

@@ -1,6 +1,7 @@
 #include "server/transport/messages.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "kernels/kernel.h"
@@ -103,17 +104,36 @@ absl::StatusOr<DType> DecodeType(std::string_view field, v1::DataType dtype) {
                  "; this server knows the types 1 to ", static_cast<int>(v1::DataType_MAX));
 }
 
+absl::StatusOr<kv::CacheId> DecodeCacheId(std::string_view field, std::string_view bytes) {
+  kv::CacheId id;
+  if (bytes.size() != sizeof id) {
+    return Invalid(field, " has ", bytes.size(), " bytes; a cache's id has ", sizeof id);
+  }
+  std::memcpy(id.data(), bytes.data(), sizeof id);
+  return id;
+}
+
+absl::Status CheckCacheCount(std::string_view field, int count) {
+  constexpr int kMost = 1 << 16;
+  if (count <= kMost) return absl::OkStatus();
+  return Invalid(field, " has ", count, " entries; the most is ", kMost);
+}
+
 // These keep a field's name, its presence and its two ends from being written out four times.
 #define SW_DECODE_TENSOR(field) \
   SW_RETURN_IF_ERROR(           \
       DecodeTensor(#field, message.has_##field(), message.field(), origin, request.field))
 #define SW_DECODE_OPTIONAL(field) request.field = If(message.has_##field(), message.field())
 
-absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
-                    attention::Request& request) {
-  SW_DECODE_TENSOR(q);
-  SW_DECODE_TENSOR(k);
-  SW_DECODE_TENSOR(v);
+namespace {
+
+absl::Status DecodeAttention(const v1::AttentionRequest& message, const Origin& origin, bool with_q,
+                             bool with_k_and_v, attention::Request& request) {
+  if (with_q) SW_DECODE_TENSOR(q);
+  if (with_k_and_v) {
+    SW_DECODE_TENSOR(k);
+    SW_DECODE_TENSOR(v);
+  }
   SW_DECODE_TENSOR(mask);
   SW_DECODE_TENSOR(alibi_slopes);
   SW_DECODE_TENSOR(sinks);
@@ -139,6 +159,47 @@ absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
   }
   return DecodeDestination("out_placement", message.has_out_placement(), message.out_placement(),
                            origin, request.out);
+}
+
+}  // namespace
+
+absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
+                    attention::Request& request) {
+  return DecodeAttention(message, origin, /*with_q=*/true, /*with_k_and_v=*/true, request);
+}
+
+absl::Status Decode(const v1::AttendKvCacheRequest& message, const Origin& origin,
+                    kv::AttendRequest& request) {
+  request.layer = message.layer();
+  SW_RETURN_IF_ERROR(CheckCacheCount("steps", message.steps_size()));
+  request.steps.reserve(message.steps_size());
+  for (const v1::KvStep& step : message.steps()) {
+    const absl::StatusOr<kv::CacheId> id = DecodeCacheId("id", step.id());
+    if (!id.ok()) return InContext(absl::StrCat("steps[", request.steps.size(), "]"), id.status());
+    request.steps.push_back({*id, step.length(), step.queries(), step.new_tokens()});
+  }
+  const v1::AttentionRequest& attention = message.attention();
+  request.has_queries = attention.has_q();
+  request.has_new_tokens = attention.has_k() || attention.has_v();
+  return DecodeAttention(attention, origin, request.has_queries, request.has_new_tokens,
+                         request.attention);
+}
+
+absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origin,
+                    kv::ExportRequest& request) {
+  SW_ASSIGN_OR_RETURN(request.id, DecodeCacheId("id", message.id()));
+  request.layer = message.layer();
+  SW_DECODE_OPTIONAL(start);
+  SW_DECODE_OPTIONAL(end);
+  SW_RETURN_IF_ERROR(DecodeDestination("k_placement", message.has_k_placement(),
+                                       message.k_placement(), origin, request.k));
+  SW_RETURN_IF_ERROR(DecodeDestination("v_placement", message.has_v_placement(),
+                                       message.v_placement(), origin, request.v));
+  // They may both go into the one reply.
+  if (!request.k.range && !request.v.range) {
+    request.k.max_reply_bytes = request.v.max_reply_bytes = origin.max_reply_bytes / 2;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
@@ -181,6 +242,12 @@ void Encode(embedding::LookupResult result, v1::LookupResponse& message) {
   message.set_needs_room(result.needs_room);
   message.set_skipped_ids(result.skipped_ids);
   message.set_model_version(result.model_version);
+}
+
+void Encode(kv::ExportResult result, v1::ExportKvCacheResponse& message) {
+  EncodeTensor(result.k, *message.mutable_k());
+  EncodeTensor(result.v, *message.mutable_v());
+  message.set_start(result.start);
 }
 
 }  // namespace sidewarp::server

@@ -9,9 +9,12 @@
 #include "absl/status/statusor.h"
 #include "server/attention/attention_job.h"
 #include "server/embedding/lookup_job.h"
+#include "server/kv/attend_job.h"
+#include "server/kv/export_job.h"
 #include "server/transport/buffer_registry.h"
 #include "sidewarp/v1/attention.pb.h"
 #include "sidewarp/v1/embedding.pb.h"
+#include "sidewarp/v1/kv_cache.pb.h"
 
 namespace sidewarp::server {
 
@@ -26,15 +29,23 @@ struct Origin {
 };
 
 absl::StatusOr<DType> DecodeType(std::string_view field, v1::DataType dtype);
+absl::StatusOr<kv::CacheId> DecodeCacheId(std::string_view field, std::string_view bytes);
+// Bounds how many caches one call names, and so how long it keeps other calls from theirs.
+absl::Status CheckCacheCount(std::string_view field, int count);
 
 // Checks each tensor in itself; how they fit together is the op's to check.
 absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
                     attention::Request& request);
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
                     embedding::LookupRequest& request);
+absl::Status Decode(const v1::AttendKvCacheRequest& message, const Origin& origin,
+                    kv::AttendRequest& request);
+absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origin,
+                    kv::ExportRequest& request);
 
 void Encode(attention::Result result, v1::AttentionResponse& message);
 void Encode(embedding::LookupResult result, v1::LookupResponse& message);
+void Encode(kv::ExportResult result, v1::ExportKvCacheResponse& message);
 
 }  // namespace sidewarp::server
 

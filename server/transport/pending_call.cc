@@ -1,9 +1,11 @@
 #include "server/transport/pending_call.h"
 
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "server/base/errors.h"
+#include "server/transport/cache_admin.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -31,6 +33,28 @@ void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, 
       request.return_timing(), origin, deadline);
 }
 
+void PendingCall::Admit(const v1::AttendKvCacheRequest& request, const Origin& origin,
+                        Time deadline) {
+  arrived_ = Clock::now();
+  kv::AttendRequest decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<kv::AttendJob>(
+      kv::kAttendOp,
+      status.ok() ? kv::AttendJob::Admit(decoded, services_.caches, services_.pool) : status,
+      request.attention().return_timing(), origin, deadline);
+}
+
+void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& origin,
+                        Time deadline) {
+  arrived_ = Clock::now();
+  kv::ExportRequest decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<kv::ExportJob>(
+      kv::kExportOp,
+      status.ok() ? kv::ExportJob::Admit(decoded, services_.caches, services_.pool) : status,
+      /*wants_timing=*/false, origin, deadline);
+}
+
 void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
   id_ = request.id();
   kind_ = request.kind_case();
@@ -39,8 +63,23 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
   const std::chrono::duration<double, std::nano> timeout(request.timeout_nanos());
   const Time deadline =
       request.timeout_nanos() == 0 ? kNever : DeadlineAfter(Clock::now(), timeout);
-  if (request.has_attention()) Admit(request.attention(), origin, deadline);
-  if (request.has_lookup()) Admit(request.lookup(), origin, deadline);
+  switch (kind_) {
+    case v1::CallRequest::kAttention:
+      return Admit(request.attention(), origin, deadline);
+    case v1::CallRequest::kLookup:
+      return Admit(request.lookup(), origin, deadline);
+    case v1::CallRequest::kAttendKvCache:
+      return Admit(request.attend_kv_cache(), origin, deadline);
+    case v1::CallRequest::kExportKvCache:
+      return Admit(request.export_kv_cache(), origin, deadline);
+    case v1::CallRequest::kPing:
+    case v1::CallRequest::kCancel:
+    case v1::CallRequest::KIND_NOT_SET:
+      return;
+    default:
+      answer_ = std::make_unique<v1::CallResponse>();
+      refusal_ = Answer(services_.caches, request, *answer_);
+  }
 }
 
 template <class OpJob>
@@ -61,6 +100,7 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
 }
 
 size_t PendingCall::bytes() const {
+  if (answer_ != nullptr) return answer_->ByteSizeLong();
   if (job_ == nullptr) return ping_reply_bytes_;
   return job_->workspace.input_bytes() + job_->workspace.output_bytes();
 }
@@ -72,31 +112,46 @@ void PendingCall::Submit() {
 }
 
 absl::Status PendingCall::Reply(v1::AttentionResponse& response) {
-  const absl::Status status = job_ == nullptr ? refusal_ : job_->status;
+  const absl::Status status = outcome();
   if (status.ok()) Encode(static_cast<AttentionJob&>(*job_).TakeResult(), response);
-  return Conclude(status, response);
+  return Conclude(status, [&] { return response.mutable_timing(); });
 }
 
 absl::Status PendingCall::Reply(v1::LookupResponse& response) {
   const auto answer = [&]() -> absl::Status {
-    SW_RETURN_IF_ERROR(job_ == nullptr ? refusal_ : job_->status);
+    SW_RETURN_IF_ERROR(outcome());
     SW_ASSIGN_OR_RETURN(embedding::LookupResult result,
                         static_cast<LookupJob&>(*job_).TakeResult());
     Encode(std::move(result), response);
     return absl::OkStatus();
   };
-  return Conclude(answer(), response);
+  return Conclude(answer(), [&] { return response.mutable_timing(); });
 }
 
-template <class Response>
-absl::Status PendingCall::Conclude(const absl::Status& status, Response& response) {
+absl::Status PendingCall::Reply(v1::AttendKvCacheResponse& response) {
+  const absl::Status status = outcome();
+  if (status.ok()) {
+    std::optional<attention::Result> result = static_cast<kv::AttendJob&>(*job_).Commit();
+    if (result) Encode(*std::move(result), *response.mutable_attention());
+  }
+  return Conclude(status, [&] { return response.mutable_attention()->mutable_timing(); });
+}
+
+absl::Status PendingCall::Reply(v1::ExportKvCacheResponse& response) {
+  const absl::Status status = outcome();
+  if (status.ok()) Encode(static_cast<kv::ExportJob&>(*job_).TakeResult(), response);
+  return Conclude(status, [] { return nullptr; });
+}
+
+absl::Status PendingCall::Conclude(const absl::Status& status,
+                                   absl::FunctionRef<v1::Timing*()> timing_message) {
   const std::unique_ptr<Job> job = std::move(job_);
   const Duration total = Clock::now() - arrived_;
   const std::string_view device =
       job == nullptr ? Metrics::kNoDevice : std::string_view(job->executor->name());
   services_.metrics.RecordCall(op_, device, status.code(), total);
   if (status.ok() && wants_timing_) {
-    v1::Timing& timing = *response.mutable_timing();
+    v1::Timing& timing = *timing_message();
     timing.set_queue_nanos(job->timing.queue.count());
     timing.set_copy_nanos(job->timing.copy.count());
     timing.set_kernel_nanos(job->timing.kernel.count());
@@ -117,6 +172,12 @@ void PendingCall::Reply(v1::CallResponse& response) {
     case v1::CallRequest::kLookup:
       status = Reply(*response.mutable_lookup());
       break;
+    case v1::CallRequest::kAttendKvCache:
+      status = Reply(*response.mutable_attend_kv_cache());
+      break;
+    case v1::CallRequest::kExportKvCache:
+      status = Reply(*response.mutable_export_kv_cache());
+      break;
     case v1::CallRequest::kPing:
       status = AnswerPing(ping_reply_bytes_, *response.mutable_ping());
       break;
@@ -126,6 +187,9 @@ void PendingCall::Reply(v1::CallResponse& response) {
     case v1::CallRequest::KIND_NOT_SET:
       status = Invalid("the request is not a CallRequest of a kind that this server knows");
       break;
+    default:
+      response.MergeFrom(*std::exchange(answer_, nullptr));
+      status = refusal_;
   }
   if (!status.ok()) EncodeError(status, *response.mutable_error());
 }

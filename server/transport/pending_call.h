@@ -8,6 +8,7 @@
 #include <memory>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/base/clock.h"
 #include "server/engine/job.h"
@@ -27,6 +28,8 @@ class PendingCall : public Caller {
   // is refused, Reply says so.
   void Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline);
   void Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline);
+  void Admit(const v1::AttendKvCacheRequest& request, const Origin& origin, Time deadline);
+  void Admit(const v1::ExportKvCacheRequest& request, const Origin& origin, Time deadline);
   // Acting on a CancelRequest is left to the transport, which knows the other calls.
   void Admit(const v1::CallRequest& request, const Origin& origin);
 
@@ -40,6 +43,8 @@ class PendingCall : public Caller {
   // Of the kind that was admitted. Records the call in the metrics and gives up its memory.
   absl::Status Reply(v1::AttentionResponse& response);
   absl::Status Reply(v1::LookupResponse& response);
+  absl::Status Reply(v1::AttendKvCacheResponse& response);
+  absl::Status Reply(v1::ExportKvCacheResponse& response);
   void Reply(v1::CallResponse& response);
 
   // The CallRequest's.
@@ -55,8 +60,10 @@ class PendingCall : public Caller {
   template <class OpJob>
   void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
               const Origin& origin, Time deadline);
-  template <class Response>
-  absl::Status Conclude(const absl::Status& status, Response& response);
+  absl::Status outcome() const { return job_ == nullptr ? refusal_ : job_->status; }
+  // `timing_message` gives the message to fill in, if the caller asked for that.
+  absl::Status Conclude(const absl::Status& status,
+                        absl::FunctionRef<v1::Timing*()> timing_message);
 
   const Services& services_;
   std::atomic<bool> cancelled_ = false;
@@ -69,6 +76,7 @@ class PendingCall : public Caller {
   uint64_t id_ = 0;
   v1::CallRequest::KindCase kind_ = v1::CallRequest::KIND_NOT_SET;
   uint32_t ping_reply_bytes_ = 0;
+  std::unique_ptr<v1::CallResponse> answer_;  // If Admit has carried the call out.
 };
 
 absl::Status AnswerPing(uint32_t reply_bytes, v1::PingResponse& response);

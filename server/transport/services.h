@@ -4,6 +4,7 @@
 
 #include "server/embedding/model_store.h"
 #include "server/engine/device_pool.h"
+#include "server/kv/cache_store.h"
 #include "server/metrics/metrics.h"
 #include "server/transport/buffer_registry.h"
 
@@ -13,6 +14,7 @@ namespace sidewarp::server {
 struct Services {
   const DevicePool& pool;
   embedding::ModelStore& models;
+  kv::CacheStore& caches;
   BufferRegistry& buffers;
   Metrics& metrics;
 };

@@ -9,6 +9,8 @@
 #include "server/attention/attention_job.h"
 #include "server/embedding/lookup_job.h"
 #include "server/embedding/model_builder.h"
+#include "server/kv/attend_job.h"
+#include "server/kv/export_job.h"
 
 namespace sidewarp::testing {
 namespace {
@@ -22,19 +24,25 @@ void SetInts(const std::vector<int32_t>& values, v1::Tensor& tensor) {
 
 }  // namespace
 
-TestServices::TestServices(int gpus, const server::ExecutorOptions& options) {
+TestServices::TestServices(int gpus, const server::ExecutorOptions& options,
+                           const server::kv::StoreLimits& limits) {
   std::vector<server::DeviceSetup> devices;
   std::vector<std::string> names;
   for (int i = 0; i < gpus; ++i) {
     auto gpu = std::make_unique<FakeGpu>();
     gpus_.push_back(gpu.get());
     names.push_back("gpu" + std::to_string(i));
-    devices.push_back({names.back(), std::move(gpu), kCallBytes, size_t{1} << 20});
+    devices.push_back(
+        {names.back(), std::move(gpu), kCallBytes, size_t{1} << 20, kPages * kernels::kPageBytes});
   }
   metrics_ = std::make_unique<server::Metrics>(
-      std::array{server::attention::kOp, server::embedding::kLookupOp}, names);
+      std::array{server::attention::kOp, server::embedding::kLookupOp, server::kv::kAttendOp,
+                 server::kv::kExportOp},
+      names);
   pool_ = server::DevicePool::Create(std::move(devices), kCallBytes, options, *this).value();
-  services_ = std::make_unique<server::Services>(*pool_, models_, buffers_, *metrics_);
+  caches_ = std::make_unique<server::kv::CacheStore>(
+      *pool_, limits, [this] { return server::Time(server::Duration(lease_nanos_)); });
+  services_ = std::make_unique<server::Services>(*pool_, models_, *caches_, buffers_, *metrics_);
 
   auto builder = server::embedding::ModelBuilder::Start("m", {{"t", DType::kFloat32, kRows, kDim}},
                                                         "gpu0", *pool_)

@@ -22,8 +22,10 @@ class TestServices final : server::ExecutorObserver {
   static constexpr int kRows = 100;
   static constexpr int kDim = 4;
   static constexpr size_t kCallBytes = size_t{8} << 20;
+  static constexpr size_t kPages = 48;
 
-  explicit TestServices(int gpus = 1, const server::ExecutorOptions& options = {});
+  explicit TestServices(int gpus = 1, const server::ExecutorOptions& options = {},
+                        const server::kv::StoreLimits& limits = {});
 
   const server::Services& get() const { return *services_; }
   FakeGpu& gpu(int index = 0) { return *gpus_[index]; }
@@ -31,6 +33,9 @@ class TestServices final : server::ExecutorObserver {
   // On the host and on every device.
   size_t call_bytes_in_use() const;
   int failures() const { return failures_; }
+  server::kv::Usage kv_usage(int index = 0) { return caches_->UsageOf(pool_->members()[index]); }
+  // Nothing else moves the clock of the caches' leases.
+  void AdvanceLeases(server::Duration time) { lease_nanos_ += time.count(); }
 
  private:
   void OnLaunch(std::string_view device,
@@ -40,10 +45,12 @@ class TestServices final : server::ExecutorObserver {
   void OnFailure(std::string_view, const absl::Status&) override { ++failures_; }
 
   std::atomic<int> failures_ = 0;
+  std::atomic<int64_t> lease_nanos_ = 0;
   std::vector<FakeGpu*> gpus_;
   std::unique_ptr<server::Metrics> metrics_;
   std::unique_ptr<server::DevicePool> pool_;
   server::embedding::ModelStore models_;
+  std::unique_ptr<server::kv::CacheStore> caches_;
   server::BufferRegistry buffers_;
   std::unique_ptr<server::Services> services_;
 };

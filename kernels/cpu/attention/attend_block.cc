@@ -38,10 +38,12 @@ struct Tile {
 
 class BlockPass {
  public:
-  BlockPass(const AttentionProblem& problem, const Block& block, Scratch& scratch)
+  BlockPass(const AttentionProblem& problem, const Block& block, const Pages* pages,
+            Scratch& scratch)
       : problem_(problem),
         block_(block),
         sequence_(block.sequence),
+        pages_(pages),
         scratch_(scratch),
         few_rows_(block.rows <= kFewRows),
         queries_(Padded(scratch.queries, problem.head_dim)),
@@ -116,16 +118,39 @@ class BlockPass {
     return copy.AsConst();
   }
 
+  Tile LoadFromTensors(int64_t first_key, int64_t end_key) const {
+    return {first_key, end_key,
+            LoadRows(problem_.k, problem_.head_dim, first_key, end_key, scratch_.keys),
+            LoadRows(problem_.v, problem_.value_dim, first_key, end_key, scratch_.values)};
+  }
+
+  Tile LoadFromPages(int64_t first_key, int64_t end_key) const {
+    const PageLayout& layout = pages_->layout();
+    const Matrix<float> keys = Padded(scratch_.keys, layout.head_dim);
+    const Matrix<float> values = Padded(scratch_.values, layout.value_dim);
+    for (int64_t key = first_key; key < end_key;) {
+      const std::byte* key_row = pages_->Key(key, block_.kv_head);
+      const std::byte* value_row = pages_->Value(key, block_.kv_head);
+      const int64_t page_end = (key / layout.page_tokens + 1) * layout.page_tokens;
+      for (; key < std::min(page_end, end_key); ++key) {
+        WidenRow(layout.dtype, key_row, layout.head_dim, keys[key - first_key]);
+        WidenRow(layout.dtype, value_row, layout.value_dim, values[key - first_key]);
+        key_row += layout.key_row_bytes;
+        value_row += layout.value_row_bytes;
+      }
+    }
+    return {first_key, end_key, keys.AsConst(), values.AsConst()};
+  }
+
   Tile LoadTile(int64_t first_key, int64_t end_key) {
-    Matrix<const float> keys =
-        LoadRows(problem_.k, problem_.head_dim, first_key, end_key, scratch_.keys);
+    Tile tile =
+        pages_ != nullptr ? LoadFromPages(first_key, end_key) : LoadFromTensors(first_key, end_key);
     if (!few_rows_) {
       const Matrix<float> by_dim = {scratch_.keys_by_dim, kTileKeys};
-      Transpose(keys, end_key - first_key, queries_.stride, by_dim);
-      keys = by_dim.AsConst();
+      Transpose(tile.keys, end_key - first_key, queries_.stride, by_dim);
+      tile.keys = by_dim.AsConst();
     }
-    return {first_key, end_key, keys,
-            LoadRows(problem_.v, problem_.value_dim, first_key, end_key, scratch_.values)};
+    return tile;
   }
 
   void AttendStrip(size_t first_row, size_t rows, const Tile& tile) {
@@ -187,14 +212,16 @@ class BlockPass {
   const AttentionProblem& problem_;
   const Block& block_;
   const Sequence& sequence_;
+  const Pages* const pages_;
   Scratch& scratch_;
   const bool few_rows_;
   const Matrix<float> queries_;
   const Matrix<float> sums_;
 };
 
-void RunBlockPass(const AttentionProblem& problem, const Block& block, Scratch& scratch) {
-  BlockPass(problem, block, scratch).Run();
+void RunBlockPass(const AttentionProblem& problem, const Block& block, const Pages* pages,
+                  Scratch& scratch) {
+  BlockPass(problem, block, pages, scratch).Run();
 }
 
 }  // namespace
@@ -206,8 +233,9 @@ namespace sidewarp::kernels::cpu {
 
 HWY_EXPORT(RunBlockPass);
 
-void AttendBlock(const AttentionProblem& problem, const Block& block, Scratch& scratch) {
-  HWY_DYNAMIC_DISPATCH(RunBlockPass)(problem, block, scratch);
+void AttendBlock(const AttentionProblem& problem, const Block& block, const Pages* pages,
+                 Scratch& scratch) {
+  HWY_DYNAMIC_DISPATCH(RunBlockPass)(problem, block, pages, scratch);
 }
 
 }  // namespace sidewarp::kernels::cpu

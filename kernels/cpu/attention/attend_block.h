@@ -7,6 +7,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cpu/attention/block.h"
+#include "kernels/cpu/attention/pages.h"
 
 namespace sidewarp::kernels::cpu {
 
@@ -38,8 +39,10 @@ struct alignas(64) Scratch {
   Row rows[kBlockRows];
 };
 
-// Writes the block's part of out and lse. REQUIRES: the block has rows.
-void AttendBlock(const AttentionProblem& problem, const Block& block, Scratch& scratch);
+// Writes the block's part of out and lse. Keys and values come from `pages`, or if that is null
+// from the problem's k and v. REQUIRES: the block has rows.
+void AttendBlock(const AttentionProblem& problem, const Block& block, const Pages* pages,
+                 Scratch& scratch);
 
 }  // namespace sidewarp::kernels::cpu
 

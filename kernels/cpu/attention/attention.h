@@ -1,4 +1,4 @@
-// Attention on the CPU.
+// Attention on the CPU, over tensors and over pages.
 #ifndef SIDEWARP_KERNELS_CPU_ATTENTION_ATTENTION_H_
 #define SIDEWARP_KERNELS_CPU_ATTENTION_ATTENTION_H_
 
@@ -6,10 +6,12 @@
 
 #include "hwy/contrib/thread_pool/thread_pool.h"
 #include "kernels/attention.h"
+#include "kernels/paged_attention.h"
 
 namespace sidewarp::kernels::cpu {
 
 std::unique_ptr<AttentionKernel> MakeAttention(hwy::ThreadPool& pool);
+std::unique_ptr<PagedAttentionKernel> MakePagedAttention(hwy::ThreadPool& pool);
 
 }  // namespace sidewarp::kernels::cpu
 

@@ -23,9 +23,10 @@ int64_t BlocksBefore(const AttentionProblem& problem, int64_t sequence) {
 
 Sequence SequenceOf(const AttentionProblem& problem, int64_t index) {
   if (!problem.packed()) {
-    return {.batch_index = index, .queries = problem.queries, .keys = problem.keys};
+    return {.index = index, .batch_index = index, .queries = problem.queries, .keys = problem.keys};
   }
-  return {.first_query = problem.query_starts[index],
+  return {.index = index,
+          .first_query = problem.query_starts[index],
           .first_key = problem.key_starts[index],
           .queries = problem.query_starts[index + 1] - problem.query_starts[index],
           .keys = problem.key_starts[index + 1] - problem.key_starts[index]};

@@ -14,6 +14,7 @@ inline constexpr int64_t kBlockRows = 192;
 
 // Where one sequence lies in its problem's tensors.
 struct Sequence {
+  int64_t index = 0;
   int64_t batch_index = 0;  // 0 if packed.
   int64_t first_query = 0;  // 0 unless packed.
   int64_t first_key = 0;    // Likewise.

@@ -13,6 +13,7 @@
 #include "health.pb.h"
 #include "server/base/host_port.h"
 #include "server/transport/admin.h"
+#include "server/transport/cache_admin.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
 #include "sidewarp/status_macros.h"
@@ -75,11 +76,19 @@ ServerUnaryReactor* StartUnaryCall(const RpcContext& context, CallbackServerCont
 
 // Loading and unloading block on the device, so they stay synchronous and get threads of their own.
 using Generated = v1::SidewarpService;
-using ServiceBase = Generated::WithCallbackMethod_Attention<
-    Generated::WithCallbackMethod_Lookup<Generated::WithCallbackMethod_Call<
-        Generated::WithCallbackMethod_HoldBuffer<Generated::WithCallbackMethod_WriteBuffer<
-            Generated::WithCallbackMethod_ReadBuffer<Generated::WithCallbackMethod_GetStatus<
-                Generated::WithCallbackMethod_Ping<Generated::Service>>>>>>>>;
+template <template <class> class... Methods>
+struct WithMethods : Generated::Service {};
+template <template <class> class First, template <class> class... Rest>
+struct WithMethods<First, Rest...> : First<WithMethods<Rest...>> {};
+using ServiceBase = WithMethods<
+    Generated::WithCallbackMethod_Attention, Generated::WithCallbackMethod_Lookup,
+    Generated::WithCallbackMethod_CreateKvCache, Generated::WithCallbackMethod_AttendKvCache,
+    Generated::WithCallbackMethod_ExportKvCache, Generated::WithCallbackMethod_ForkKvCache,
+    Generated::WithCallbackMethod_TruncateKvCache, Generated::WithCallbackMethod_DescribeKvCache,
+    Generated::WithCallbackMethod_RenewKvCaches, Generated::WithCallbackMethod_CloseKvCache,
+    Generated::WithCallbackMethod_Call, Generated::WithCallbackMethod_HoldBuffer,
+    Generated::WithCallbackMethod_WriteBuffer, Generated::WithCallbackMethod_ReadBuffer,
+    Generated::WithCallbackMethod_GetStatus, Generated::WithCallbackMethod_Ping>;
 
 class Service final : public ServiceBase {
  public:
@@ -93,6 +102,53 @@ class Service final : public ServiceBase {
   ServerUnaryReactor* Lookup(CallbackServerContext* rpc, const v1::LookupRequest* request,
                              v1::LookupResponse* response) override {
     return StartUnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* CreateKvCache(CallbackServerContext* rpc,
+                                    const v1::CreateKvCacheRequest* request,
+                                    v1::CreateKvCacheResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
+  }
+
+  ServerUnaryReactor* AttendKvCache(CallbackServerContext* rpc,
+                                    const v1::AttendKvCacheRequest* request,
+                                    v1::AttendKvCacheResponse* response) override {
+    return StartUnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* ExportKvCache(CallbackServerContext* rpc,
+                                    const v1::ExportKvCacheRequest* request,
+                                    v1::ExportKvCacheResponse* response) override {
+    return StartUnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* ForkKvCache(CallbackServerContext* rpc, const v1::ForkKvCacheRequest* request,
+                                  v1::ForkKvCacheResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
+  }
+
+  ServerUnaryReactor* TruncateKvCache(CallbackServerContext* rpc,
+                                      const v1::TruncateKvCacheRequest* request,
+                                      v1::TruncateKvCacheResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
+  }
+
+  ServerUnaryReactor* DescribeKvCache(CallbackServerContext* rpc,
+                                      const v1::DescribeKvCacheRequest* request,
+                                      v1::DescribeKvCacheResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
+  }
+
+  ServerUnaryReactor* RenewKvCaches(CallbackServerContext* rpc,
+                                    const v1::RenewKvCachesRequest* request,
+                                    v1::RenewKvCachesResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
+  }
+
+  ServerUnaryReactor* CloseKvCache(CallbackServerContext* rpc,
+                                   const v1::CloseKvCacheRequest* request,
+                                   v1::CloseKvCacheResponse* response) override {
+    return FinishNow(rpc, Answer(context_.services.caches, *request, *response));
   }
 
   grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* Call(

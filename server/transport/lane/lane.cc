@@ -33,10 +33,13 @@ bool Lane::ReadRequests() {
   return count > 0;
 }
 
-// Clearing the envelope would free a lookup's strings; clearing the lookup itself keeps them.
+// Clearing the envelope would free the request's strings and messages; clearing the request itself
+// keeps them for the next of its kind.
 void Lane::Parse() {
   if (request_.has_lookup()) {
     request_.mutable_lookup()->Clear();
+  } else if (request_.has_attend_kv_cache()) {
+    request_.mutable_attend_kv_cache()->Clear();
   } else {
     request_.clear_kind();
   }
@@ -44,8 +47,11 @@ void Lane::Parse() {
   request_.clear_timeout_nanos();
   request_.mutable_unknown_fields()->Clear();
   const bool parsed = request_.MergeFromString(message_);
-  const bool left_over = request_.has_lookup() && request_.lookup().features().empty() &&
-                         request_.lookup().ByteSizeLong() == 0;
+  const v1::LookupRequest& lookup = request_.lookup();
+  const v1::AttendKvCacheRequest& attend = request_.attend_kv_cache();
+  const bool left_over =
+      (request_.has_lookup() && lookup.features().empty() && lookup.ByteSizeLong() == 0) ||
+      (request_.has_attend_kv_cache() && attend.steps().empty() && attend.ByteSizeLong() == 0);
   if (!parsed || left_over) request_.clear_kind();
 }
 
