@@ -1,10 +1,11 @@
 // Feeds arbitrary bytes to a lane: its rings, its messages and the tensors that they point to.
 //
 // An input is a list of patches, each a part, a place in it, a length and that many bytes. They are
-// laid over a lane that holds two sound requests, so that small changes get deep into the server.
+// laid over a lane that holds four sound requests, so that small changes get deep into the server.
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <vector>
 
@@ -19,7 +20,7 @@ namespace sidewarp::server {
 namespace {
 
 constexpr size_t kMessages = sizeof(lane::Header);
-constexpr size_t kTensors = kMessages + size_t{2} * lane::kMinRoom;
+constexpr size_t kTensors = kMessages + size_t{4} * lane::kMinRoom;
 constexpr size_t kLaneBytes = kTensors + 2048;
 
 // On the heap and of the exact size, so that ASan sees any step outside it.
@@ -36,8 +37,15 @@ void Place(v1::Placement& placement, size_t offset, size_t size) {
   placement.set_size(size);
 }
 
-std::array<v1::CallRequest, 2> SoundRequests() {
-  std::array<v1::CallRequest, 2> requests = {testing::OneBagLookup({0, 0, 0})};
+std::string OpenCache(const Services& services) {
+  const kv::Spec spec = {
+      .layers = 1, .kv_heads = 2, .head_dim = 4, .value_dim = 4, .dtype = DType::kFloat32};
+  const kv::CacheId id = services.caches.Create(spec, "").value().id;
+  return {reinterpret_cast<const char*>(id.data()), sizeof id};
+}
+
+std::array<v1::CallRequest, 4> SoundRequests(const Services& services) {
+  std::array<v1::CallRequest, 4> requests = {testing::OneBagLookup({0, 0, 0})};
   v1::LookupRequest& lookup = *requests[0].mutable_lookup();
   lookup.mutable_ids()->clear_data();
   Place(*lookup.mutable_ids()->mutable_placement(), 0, 12);
@@ -52,21 +60,44 @@ std::array<v1::CallRequest, 2> SoundRequests() {
   attention.set_q_offset(1);
   attention.set_window_left(1);
   Place(*attention.mutable_out_placement(), 1024, 1024);
+
+  v1::AttendKvCacheRequest& attend = *requests[2].mutable_attend_kv_cache();
+  v1::KvStep& step = *attend.add_steps();
+  step.set_id(OpenCache(services));
+  step.set_queries(2);
+  step.set_new_tokens(2);
+  v1::AttentionRequest& packed = *attend.mutable_attention() = attention;
+  for (v1::Tensor* tensor : {packed.mutable_q(), packed.mutable_k(), packed.mutable_v()}) {
+    tensor->mutable_shape()->erase(tensor->shape().begin());
+  }
+  Place(*packed.mutable_out_placement(), 256, 256);
+
+  v1::ExportKvCacheRequest& exported = *requests[3].mutable_export_kv_cache();
+  exported.set_id(OpenCache(services));
+  exported.set_end(0);
+  Place(*exported.mutable_k_placement(), 128, 64);
+  Place(*exported.mutable_v_placement(), 192, 64);
   return requests;
 }
 
-void Prepare(std::span<std::byte> memory, std::span<const uint8_t> patches) {
+void Prepare(const Services& services, std::span<std::byte> memory,
+             std::span<const uint8_t> patches) {
   std::ranges::fill(memory, std::byte{0});
   auto& header = *reinterpret_cast<lane::Header*>(memory.data());
-  for (const v1::CallRequest& request : SoundRequests()) {
+  for (const v1::CallRequest& request : SoundRequests(services)) {
     const size_t offset = kMessages + size_t{header.requests} * lane::kMinRoom;
     CHECK(request.SerializeToArray(&memory[offset], lane::kMinRoom));
     header.request_ring[header.requests++].Store(
         {offset, static_cast<uint32_t>(request.ByteSizeLong()), lane::kMinRoom});
   }
   // Patches start within 128 bytes of one of these.
-  constexpr std::array kParts = {size_t{0}, offsetof(lane::Header, request_ring), kMessages,
-                                 kMessages + lane::kMinRoom, kTensors};
+  constexpr std::array kParts = {size_t{0},
+                                 offsetof(lane::Header, request_ring),
+                                 kMessages,
+                                 kMessages + lane::kMinRoom,
+                                 kMessages + size_t{2} * lane::kMinRoom,
+                                 kMessages + size_t{3} * lane::kMinRoom,
+                                 kTensors};
   while (patches.size() > 3) {
     const size_t place = kParts[patches[0] % kParts.size()] + patches[1] % 128;
     const size_t size = std::min<size_t>(patches[2], patches.size() - 3);
@@ -101,9 +132,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static absl::NoDestructor<testing::TestServices> services;
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
   const auto memory = std::make_shared<HeapBuffer>();
-  Prepare(memory->bytes(), {data, size});
+  Prepare(services->get(), memory->bytes(), {data, size});
   Serve(services->get(), memory);
   CHECK_EQ(services->call_bytes_in_use(), 0U);
+  services->AdvanceLeases(std::chrono::minutes(1));
+  CHECK_EQ(services->kv_usage().used_pages, 0U);
   CHECK_EQ(memory.use_count(), 1);
   return 0;
 }

@@ -4,6 +4,9 @@ sidewarp_test(server_test SANITIZED
     base/arena_test.cc
     engine/batch_queue_test.cc
     engine/long_job_test.cc
+    kv/cache_calls_test.cc
+    kv/kv_requests.cc
+    kv/model_test.cc
     transport/held_buffers_test.cc
     transport/lane_server_test.cc
     transport/pending_call_test.cc

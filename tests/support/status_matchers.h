@@ -16,10 +16,10 @@ absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
-inline testing::Matcher<const absl::Status&> StatusIs(
-    absl::StatusCode code, const testing::Matcher<std::string_view>& message = testing::_) {
-  return testing::AllOf(testing::Property("code", &absl::Status::code, code),
-                        testing::Property("message", &absl::Status::message, message));
+inline ::testing::Matcher<const absl::Status&> StatusIs(
+    absl::StatusCode code, const ::testing::Matcher<std::string_view>& message = ::testing::_) {
+  return ::testing::AllOf(::testing::Property("code", &absl::Status::code, code),
+                          ::testing::Property("message", &absl::Status::message, message));
 }
 
 }  // namespace sidewarp

@@ -10,6 +10,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/server/kv/kv_requests.h"
 #include "tests/support/raw_lane.h"
 #include "tests/support/test_services.h"
 
@@ -105,6 +106,37 @@ TEST_F(LaneServerTest, AClientThatNeverReadsItsCompletionsHoldsNothing) {
   EXPECT_TRUE(Eventually([&] { return lane.header().completions == lane::kRingEntries; }));
   EXPECT_EQ(services_.call_bytes_in_use(), 0);
   ExpectServed(*neighbour_);
+}
+
+TEST_F(LaneServerTest, ACacheStepInheritsNothingFromTheRequestBeforeIt) {
+  RawLane lane(path_);
+  lane.Send(testing::CreateRequest(testing::SpecOf(1, 1, 1, v1::DATA_TYPE_FLOAT32)));
+  const std::string id(lane.Receive().create_kv_cache().cache().id());
+  const auto decode = [&](int64_t length, float value, bool windowed) {
+    v1::CallRequest request = testing::AttendRequest(0, {{id, length, 1, 1}});
+    v1::AttentionRequest& call = *request.mutable_attend_kv_cache()->mutable_attention();
+    for (v1::Tensor* tensor : {call.mutable_q(), call.mutable_k(), call.mutable_v()}) {
+      testing::SetTensor(*tensor, DType::kFloat32, {1, 1, 1}, std::as_bytes(std::span(&value, 1)));
+    }
+    call.set_scale(0);
+    if (windowed) call.set_window_left(0);
+    Place(*call.mutable_out_placement(), kOut, sizeof(float));
+    lane.Send(request);
+    EXPECT_TRUE(lane.Receive().has_attend_kv_cache());
+    return *lane.At<float>(kOut);
+  };
+  EXPECT_EQ(decode(0, 2, /*windowed=*/true), 2);
+  EXPECT_EQ(decode(1, 4, /*windowed=*/false), 3);
+  lane.Send(v1::CallRequest());
+  EXPECT_THAT(lane.Receive().error().message(), HasSubstr("not a CallRequest of a kind"));
+
+  v1::CallRequest request = testing::ExportRequest(id);
+  Place(*request.mutable_export_kv_cache()->mutable_k_placement(), kOut, 16);
+  Place(*request.mutable_export_kv_cache()->mutable_v_placement(), kOut + 16, 16);
+  lane.Send(request);
+  EXPECT_TRUE(lane.Receive().has_export_kv_cache());
+  EXPECT_THAT(std::vector(lane.At<float>(kOut + 16), lane.At<float>(kOut + 28)),
+              ::testing::ElementsAre(2, 4, 0));
 }
 
 TEST_F(LaneServerTest, ABrokenEntryClosesTheLane) {

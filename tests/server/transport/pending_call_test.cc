@@ -10,6 +10,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/support/test_call.h"
 #include "tests/support/test_services.h"
 
 namespace sidewarp::server {
@@ -17,34 +18,14 @@ namespace {
 
 using absl::StatusCode;
 using sidewarp::testing::Eventually;
+using sidewarp::testing::Occupy;
 using sidewarp::testing::OneBagLookup;
 using sidewarp::testing::TestServices;
 using ::testing::AnyOf;
 using ::testing::Each;
 using ::testing::HasSubstr;
 
-class Call final : public PendingCall {
- public:
-  Call(const TestServices& services, const v1::CallRequest& request) : PendingCall(services.get()) {
-    Admit(request, {.buffers = services.get().buffers});
-    Submit();
-  }
-
-  const v1::CallResponse& Await() {
-    if (response_.kind_case() != v1::CallResponse::KIND_NOT_SET) return response_;
-    EXPECT_TRUE(Eventually([this] { return finishes_ > 0; }));
-    Reply(response_);
-    return response_;
-  }
-  StatusCode code() { return static_cast<StatusCode>(Await().error().code()); }
-  int finishes() const { return finishes_; }
-
- private:
-  void OnFinished() override { ++finishes_; }
-
-  std::atomic<int> finishes_ = 0;
-  v1::CallResponse response_;
-};
+using Call = sidewarp::testing::TestCall;
 
 std::vector<float> Floats(const v1::Tensor& tensor) {
   const std::string bytes(tensor.data());
@@ -66,15 +47,6 @@ v1::CallRequest OneTokenAttention(int sequences) {
     tensor->set_data(std::string_view(reinterpret_cast<char*>(values.data()), values.size() * 4));
   }
   return request;
-}
-
-// Stalls the first GPU with its pipeline full, so that later calls queue.
-void Occupy(TestServices& services, std::deque<Call>& calls) {
-  services.gpu().SetStalled(true);
-  for (int i = 0; i < 2; ++i) {
-    calls.emplace_back(services, OneBagLookup({0}));
-    ASSERT_TRUE(Eventually([&] { return services.executor().queued() == 0; }));
-  }
 }
 
 TEST(PendingCallTest, WhatArrivesDuringALaunchSharesTheNextAndABadIdFailsAlone) {
