@@ -1,5 +1,7 @@
 """Inputs of the kinds that have broken attention kernels, with their known answers."""
 
+import functools
+import itertools
 from math import inf, log, nan
 
 import ml_dtypes
@@ -42,21 +44,41 @@ def padded(numbers, dim, dtype):
     return tensor.astype(dtype)
 
 
-@pytest.mark.parametrize("dim", [1, 64, 128, 256])
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16, FLOAT8], ids=np.dtype)
-@pytest.mark.parametrize("name", CASES)
-def test_known_answer(sw, device, name, dtype, dim):
+def attend_through_cache(sw, q, k, v, **options):
+    """Float8 pages take 16-bit queries."""
+    with sw.kv_cache(layers=1, kv_heads=1, head_dim=k.shape[-1], dtype=k.dtype) as kv:
+        qkv = (x[0].astype(BFLOAT16 if x.dtype == FLOAT8 else x.dtype) for x in (q, k, v))
+        out, lse = kv.attend(0, *qkv, return_lse=True, **{"causal": False} | options)
+    return out[None], lse[None]
+
+
+def check_case(name, dtype, dim, attention):
     options = dict(CASES[name])
     q, k, v = (padded(options.pop(key), dim, dtype) for key in "qkv")
     expected, expected_lse = padded(options.pop("out"), dim, np.float32), options.pop("lse", None)
     expected[np.isnan(expected[..., 0])] = nan
 
-    out, lse = attend(sw, device, q, k, v, scale=1.0, return_lse=True, **options)
+    out, lse = attention(q, k, v, scale=1.0, **options)
 
     tolerance = float(ml_dtypes.finfo(out.dtype).eps)
-    np.testing.assert_allclose(out.astype(np.float32), expected, rtol=tolerance, strict=True)
+    np.testing.assert_allclose(
+        out.astype(np.float32), expected, rtol=tolerance, strict=True, err_msg=name
+    )
     if expected_lse is not None:
         np.testing.assert_allclose(lse, [[expected_lse]], atol=1e-6)
+
+
+@pytest.mark.parametrize("dim", [1, 64, 128, 256])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16, FLOAT8], ids=np.dtype)
+@pytest.mark.parametrize("name", CASES)
+def test_known_answer(sw, device, name, dtype, dim):
+    check_case(name, dtype, dim, functools.partial(attend, sw, device, return_lse=True))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16, FLOAT8], ids=np.dtype)
+def test_known_answers_from_a_kv_cache(sw, dtype):
+    for name, dim in itertools.product(CASES, [1, 64, 128, 256]):
+        check_case(name, dtype, dim, functools.partial(attend_through_cache, sw))
 
 
 def test_each_of_65536_one_token_sequences_gives_its_own_v(sw, device):
@@ -79,6 +101,7 @@ def test_the_lowest_finite_mask_over_a_whole_tile_leaves_the_last_key(sw, device
     q, k, v = random_qkv(0, 1, 129, heads=1, kv_heads=1)
     mask = np.array([np.finfo(np.float32).min] * 128 + [0], np.float32)
     assert np.array_equal(attend(sw, device, q, k, v, mask=mask), v[:, -1:])
+    assert np.array_equal(attend_through_cache(sw, q, k, v, mask=mask)[0], v[:, -1:])
 
 
 @pytest.mark.parametrize(

@@ -151,3 +151,16 @@ def test_memory_that_cannot_be_shared_is_copied(ipc_server):
     )
     assert result.returncode == 0, result.stderr
     assert "go through the host" in result.stderr
+
+
+def test_a_cache_takes_steps_from_the_gpu(sw):
+    qkv = [tensor[0] for tensor in gpu_qkv()]
+    on_gpu, on_host = (sw.kv_cache(layers=1, kv_heads=4, head_dim=64) for _ in range(2))
+    for rows in (slice(0, 199), slice(199, 200)):
+        results = on_gpu.attend(0, *(x[rows] for x in qkv), return_lse=True)
+        expected = on_host.attend(0, *(x[rows].cpu() for x in qkv), return_lse=True)
+        torch.testing.assert_close(results, [x.cuda() for x in expected], rtol=0, atol=0)
+    on_gpu.append(0, *qkv[1:])
+    out = on_gpu.submit_attend(0, qkv[0][-1:], window=(0, 0)).result()
+    assert torch.equal(out, qkv[2][-1:])
+    assert torch.equal(sw.merge([results])[0], results[0])

@@ -9,8 +9,8 @@ from sidewarp._call import Call, Output, checked_out
 from sidewarp.v1 import attention_pb2, call_pb2
 
 _Request = attention_pb2.AttentionRequest
-_LAYOUTS = {"bshd": attention_pb2.LAYOUT_BSHD, "bhsd": attention_pb2.LAYOUT_BHSD}
-_ROUND_MODES = {
+LAYOUTS = {"bshd": attention_pb2.LAYOUT_BSHD, "bhsd": attention_pb2.LAYOUT_BHSD}
+ROUND_MODES = {
     "rtne": attention_pb2.ROUND_MODE_RTNE,
     "rtna": attention_pb2.ROUND_MODE_RTNA,
     "rtz": attention_pb2.ROUND_MODE_RTZ,
@@ -31,7 +31,7 @@ class _AttentionCall(Call):
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _window_sides(window: Sequence[int | None] | None) -> tuple[int | None, int | None]:
+def window_sides(window: Sequence[int | None] | None) -> tuple[int | None, int | None]:
     try:
         left, right = (None, None) if window is None else window
     except (TypeError, ValueError):
@@ -39,7 +39,7 @@ def _window_sides(window: Sequence[int | None] | None) -> tuple[int | None, int 
     return left, right
 
 
-def _lse_shape(q_shape: Shape, layout: str) -> Shape:
+def lse_shape(q_shape: Shape, layout: str) -> Shape:
     rows = q_shape[:-1]
     if layout == "bhsd" and len(rows) == 3:
         return rows
@@ -95,10 +95,10 @@ def attention(
         The output, of q's kind, device, layout and type (bfloat16 for float8). With `return_lse`
         or `return_timing`, a tuple of it, the float32 log-sum-exp and the `Timing`, as asked for.
     """
-    window_left, window_right = _window_sides(window)
+    window_left, window_right = window_sides(window)
     options = _wire.serialize(
         _Request,
-        layout=_errors.choose("layout", layout, _LAYOUTS),
+        layout=_errors.choose("layout", layout, LAYOUTS),
         causal=bool(causal),
         q_offset=q_offset,
         window_left=window_left,
@@ -108,7 +108,7 @@ def attention(
         q_descale=q_descale,
         k_descale=k_descale,
         v_descale=v_descale,
-        round_mode=_errors.choose("round_mode", round_mode, _ROUND_MODES),
+        round_mode=_errors.choose("round_mode", round_mode, ROUND_MODES),
         return_lse=bool(return_lse),
         return_timing=bool(return_timing),
     )
@@ -141,5 +141,5 @@ def attention(
     )
     if return_lse:
         field = _Request.LSE_PLACEMENT_FIELD_NUMBER
-        call.outputs.append(Output("lse", field, _arrays.FLOAT32, _lse_shape(q_shape, layout)))
+        call.outputs.append(Output("lse", field, _arrays.FLOAT32, lse_shape(q_shape, layout)))
     return call

@@ -32,8 +32,12 @@ def aligned(size: int) -> int:
     return (size + ALIGNMENT - 1) & -ALIGNMENT
 
 
-class NeedsRoom(Exception):
-    """The result was larger than guessed. The call's outputs now fit it: send the call again."""
+class SendAgain(Exception):
+    """The answer was not the call's last."""
+
+
+class NeedsRoom(SendAgain):
+    """The result was larger than guessed. The call's outputs now fit it."""
 
 
 class Output:
@@ -44,7 +48,7 @@ class Output:
     def __init__(
         self, name: str, field: int, dtype: DType, shape: Shape, given: "Tensor | None" = None
     ) -> None:
-        self.name = name  # In the reply.
+        self.name = name  # Its path in the reply.
         self.field = field  # Of its Placement in the request.
         self.dtype = dtype
         self.shape = shape
@@ -99,6 +103,8 @@ class Call:
     FIELD: ClassVar[int]
     RPC: ClassVar[str]
 
+    reply_bytes = 0  # The most that its reply takes besides tensors, if that can be much.
+
     def __init__(self, options: bytes, timeout: float | None, leader: object = None) -> None:
         self.deadline = None if timeout is None else _deadlines.after(timeout)
         self.options = options  # The serialised request, less `inputs` and `outputs`.
@@ -136,6 +142,17 @@ class Call:
         size = sum(array.nbytes for _, array in self.inputs)
         size += sum(output.nbytes for output in self.outputs if output.on_gpu is None)
         return size <= INLINE_BYTES
+
+    def request(self, body: bytes) -> bytes:
+        """The serialised request, given `options` joined with the fields of the tensors."""
+        return body
+
+    def can_recover(self, error: _errors.Error) -> bool:
+        """Whether to `recover` from `error` and send the call again."""
+        return False
+
+    def recover(self, error: _errors.Error, run: Callable[["Call"], Any]) -> None:
+        """May block, and `run` other calls."""
 
     def unwrap(self, response: call_pb2.CallResponse) -> Any:
         """Returns the reply inside `response`, or raises its error."""

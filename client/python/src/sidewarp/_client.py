@@ -1,11 +1,10 @@
 """The blocking client."""
 
-import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Concatenate, Literal, ParamSpec
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from sidewarp import (
     _deadlines,
     _errors,
     _lookup,
+    _merge,
     _results,
     _safetensors,
     _tables,
@@ -22,20 +22,17 @@ from sidewarp import (
 )
 from sidewarp._arrays import DTypeLike, TensorLike
 from sidewarp._call import Call, Ping
+from sidewarp._help import describe, submitting
+from sidewarp._kv import cache, calls, step
+from sidewarp._kv.leases import Leases
+from sidewarp._kv.ledger import Ledger
 from sidewarp._router import Router
 from sidewarp.v1 import embedding_pb2
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 Transport = Literal["auto", "shm", "grpc"]
 DEFAULT_ADDRESS = "127.0.0.1:7410"
-
-
-def describe(method: Any, build: Callable[..., Call]) -> None:
-    """Shows `help` the name, docstring and parameters of the function that builds the call."""
-    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    method.__signature__ = inspect.Signature([this, *inspect.signature(build).parameters.values()])
-    method.__name__ = build.__name__
-    method.__doc__ = build.__doc__
 
 
 def _blocking(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P], Any]:
@@ -51,12 +48,19 @@ def _submitting(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P]
         return self._router.submit(build(*args, **kwargs))
 
     describe(method, build)
-    method.__name__ = f"submit_{build.__name__}"
-    method.__doc__ = f"""Starts `{build.__name__}` and returns its future, without blocking.
+    return submitting(method)
 
-    Leave the call's tensors alone until the future is done. Its callbacks run on the client's
-    threads, and must not wait for other calls.
-    """
+
+def _stepping(
+    build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
+    send: Callable[[Router, step.Step], _T],
+) -> Callable[Concatenate["Client", Sequence[cache.KvCache], _P], _T]:
+    def method(
+        self: "Client", caches: Sequence[cache.KvCache], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        return send(self._router, build(cache.ledgers_of(caches), *args, **kwargs))
+
+    describe(method, build)
     return method
 
 
@@ -68,11 +72,15 @@ class Client:
 
     def __init__(self, router: Router) -> None:
         self._router = router
+        self._leases = Leases(router)
 
     attention = _blocking(_attention.attention)
     lookup = _blocking(_lookup.lookup)
     submit_attention = _submitting(_attention.attention)
     submit_lookup = _submitting(_lookup.lookup)
+    attend = _stepping(step.attend, step.run)
+    submit_attend = submitting(_stepping(step.attend, step.submit))
+    merge = staticmethod(_merge.merge)
 
     @property
     def transport(self) -> Literal["shm", "grpc"]:
@@ -100,6 +108,50 @@ class Client:
         size = math.prod(sizes) * element.itemsize
         array = self._router.allocate(size, _deadlines.after(timeout)).view(element).reshape(sizes)
         return _arrays.to_torch(array) if _arrays.is_torch_dtype(dtype) else array
+
+    def kv_cache(
+        self,
+        *,
+        layers: int,
+        kv_heads: int,
+        head_dim: int,
+        value_dim: int | None = None,
+        dtype: DTypeLike = "bfloat16",
+        k_scale: float | None = None,
+        v_scale: float | None = None,
+        window: int | None = None,
+        lease: float | None = None,
+        device: str | None = None,
+        beside: cache.Handle | None = None,
+        timeout: float | None = None,
+    ) -> cache.KvCache:
+        """Opens an empty KV cache, which is a context manager.
+
+        Args:
+            value_dim: By default `head_dim`.
+            dtype: How keys and values are stored: float32, float16, bfloat16 or float8_e4m3fn.
+            k_scale, v_scale: For float8, which stores x / scale. By default 1.
+            window: How many tokens a query sees before its own. Older pages are freed.
+            lease: The seconds that the cache outlives this client's last sign of life. By default
+                60.
+            device: A name from `status`. By default the server chooses.
+            beside: Instead of `device`, a cache whose device to use, so that one `attend` can step
+                both.
+        """
+        spec = cache.spec(
+            dtype,
+            lease,
+            layers=layers,
+            kv_heads=kv_heads,
+            head_dim=head_dim,
+            value_dim=value_dim,
+            k_scale=k_scale,
+            v_scale=v_scale,
+            window=window,
+        )
+        neighbour = None if beside is None else cache.ledger_of("beside", beside)
+        ledger = self._router.run(calls.Create(spec, device, neighbour, timeout))
+        return cache.KvCache(self._leases, ledger, _arrays.is_torch_dtype(dtype))
 
     def put_tables(
         self,
@@ -143,8 +195,14 @@ class Client:
         return seconds
 
     def close(self) -> None:
-        """Fails unanswered calls with CANCELLED. Tensors from `empty` stay valid."""
-        self._router.close()
+        """Closes its caches and fails unanswered calls with CANCELLED.
+
+        Tensors from `empty` stay valid.
+        """
+        try:
+            self._leases.release_all()
+        finally:
+            self._router.close()
 
     def __enter__(self) -> "Client":
         return self

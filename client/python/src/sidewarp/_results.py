@@ -65,6 +65,10 @@ class DeviceStatus:
     table_bytes_limit: int
     launched_requests: int
     launches: int
+    kv_page_bytes: int
+    kv_pages_used: int
+    kv_pages_free: int
+    kv_caches: int
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sidewarp import _deadlines, _errors
 from sidewarp._arrays import Array
-from sidewarp._call import Call, Cancel, NeedsRoom, OnAnswer
+from sidewarp._call import Call, Cancel, OnAnswer, SendAgain
 from sidewarp._grpc.transport import GrpcTransport
 from sidewarp._lane.lane import Lane
 from sidewarp._lane.space import NoSpace
@@ -33,13 +33,13 @@ def _lane_path(address: str) -> str | None:
 
 
 def _settle(future: Future[Any], outcome: Callable[[], Any]) -> None:
-    """Gives `future` what `outcome` returns or raises, unless it has ended. Lets NeedsRoom by."""
+    """Gives `future` what `outcome` returns or raises, unless it has ended. Lets SendAgain by."""
     if future.done():
         return
     with contextlib.suppress(InvalidStateError):
         try:
             result = outcome()
-        except NeedsRoom:
+        except SendAgain:
             raise
         except _errors.Error as error:
             future.set_exception(_errors.fresh(error))
@@ -47,6 +47,16 @@ def _settle(future: Future[Any], outcome: Callable[[], Any]) -> None:
             future.set_exception(error)
         else:
             future.set_result(result)
+
+
+def _unless_recoverable(call: Call, outcome: Callable[[], Any]) -> Any:
+    """Recovering may block, so it is left to a worker, which will meet the error again."""
+    try:
+        return outcome()
+    except _errors.Error as error:
+        if call.can_recover(error):
+            raise SendAgain from None
+        raise
 
 
 def _time_out() -> None:
@@ -114,8 +124,12 @@ class Router:
                 if call.stream is None:
                     return self._send(call)
                 return self._open_gpu_route().run(call, self._send)
-            except NeedsRoom:
+            except SendAgain:
                 continue
+            except _errors.Error as error:
+                if not call.can_recover(error):
+                    raise
+                call.recover(error, self.run)
 
     def submit(self, call: Call) -> Future[Any]:
         """Never blocks."""
@@ -125,8 +139,8 @@ class Router:
 
         def on_answer(outcome: Callable[[], Any]) -> None:
             try:
-                _settle(future, outcome)
-            except NeedsRoom:
+                _settle(future, lambda: _unless_recoverable(call, outcome))
+            except SendAgain:
                 self._run_on_worker(call, future)
 
         # The future keeps this, so it must not refer to the future or the call's tensors.

@@ -44,9 +44,13 @@ def serialize(message_type: Any, **fields: object) -> bytes:
     return data
 
 
+def nest(field: int, message: bytes) -> bytes:
+    """A field that holds the serialised `message`."""
+    return prefix(field, len(message)) + message
+
+
 def _field(field: int, message: Any) -> bytes:
-    data: bytes = message.SerializeToString()
-    return prefix(field, len(data)) + data
+    return nest(field, message.SerializeToString())
 
 
 @functools.lru_cache(_CACHED_PARTS)

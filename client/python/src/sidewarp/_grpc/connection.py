@@ -7,7 +7,14 @@ from typing import Any
 import grpc
 
 from sidewarp import _deadlines, _errors
-from sidewarp.v1 import attention_pb2, buffer_pb2, call_pb2, embedding_pb2, service_pb2
+from sidewarp.v1 import (
+    attention_pb2,
+    buffer_pb2,
+    call_pb2,
+    embedding_pb2,
+    kv_cache_pb2,
+    service_pb2,
+)
 
 _MAX_MESSAGE_BYTES = 64 << 20
 _OPTIONS = (
@@ -21,6 +28,13 @@ _OPTIONS = (
 _METHODS: dict[str, tuple[str, Any]] = {
     "Attention": ("unary_unary", attention_pb2.AttentionResponse),
     "Lookup": ("unary_unary", embedding_pb2.LookupResponse),
+    "CreateKvCache": ("unary_unary", kv_cache_pb2.CreateKvCacheResponse),
+    "AttendKvCache": ("unary_unary", kv_cache_pb2.AttendKvCacheResponse),
+    "ExportKvCache": ("unary_unary", kv_cache_pb2.ExportKvCacheResponse),
+    "ForkKvCache": ("unary_unary", kv_cache_pb2.ForkKvCacheResponse),
+    "TruncateKvCache": ("unary_unary", kv_cache_pb2.TruncateKvCacheResponse),
+    "RenewKvCaches": ("unary_unary", kv_cache_pb2.RenewKvCachesResponse),
+    "CloseKvCache": ("unary_unary", kv_cache_pb2.CloseKvCacheResponse),
     "Call": ("stream_stream", call_pb2.CallResponse),
     "HoldBuffer": ("unary_stream", buffer_pb2.HoldBufferResponse),
     "WriteBuffer": ("stream_unary", buffer_pb2.WriteBufferResponse),

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -29,7 +30,7 @@ def _host_outputs(call: Call) -> list[Output]:
 def _inline_result(call: Call, reply: Any) -> Any:
     call.settle_shapes(reply)
     for output in _host_outputs(call):
-        output.fill(getattr(reply, output.name).data)
+        output.fill(operator.attrgetter(output.name)(reply).data)
     return call.result(reply)
 
 
@@ -60,7 +61,7 @@ class GrpcTransport:
         def on_reply(reply: Callable[[], Any]) -> None:
             on_answer(lambda: _inline_result(call, reply()))
 
-        return self._open_stream().send(call, _inline_body(call), on_reply)
+        return self._open_stream().send(call, call.request(_inline_body(call)), on_reply)
 
     def _open_stream(self) -> CallStream:
         with self._lock:
@@ -78,6 +79,7 @@ class GrpcTransport:
             return self._mover
 
     def _exchange(self, call: Call, body: bytes) -> Any:
+        body = call.request(body)
         if not call.lent:
             return self.connection.invoke(call.RPC, body, call.deadline)
         # An RPC that times out does not tell when the server lets go of lent memory. The stream

@@ -22,7 +22,7 @@ from sidewarp.v1 import call_pb2
 
 _FIRST_REGION_BYTES = 4 << 20
 # Each unanswered call owns one of ENTRIES slots for its message, which keeps the rings from
-# overflowing. Only a lookup of hundreds of features needs more room than that.
+# overflowing. Only a call with hundreds of features, or scores of caches, needs more room.
 _SLOT_BYTES = 2048
 _MAX_MESSAGE_BYTES = 1 << 20
 # Up to this size, copying a tensor is quicker than finding out whether it is in the lane.
@@ -127,11 +127,12 @@ class Lane:
             raise (_errors.timed_out() if may_block else _WouldBlock()) from None
         flight = _Flight(call, self._slots.pop())
         try:
-            body = self._place_tensors(flight, may_block)
+            body = call.request(self._place_tensors(flight, may_block))
             message = _wire.call_request(call_id, call.deadline, call.FIELD, body)
             offset, room = flight.slot, _SLOT_BYTES
-            if len(message) > room:
-                block = self._borrow_message_room(flight, len(message), may_block)
+            if len(message) > room or call.reply_bytes > room:
+                size = max(len(message), call.reply_bytes)
+                block = self._borrow_message_room(flight, size, may_block)
                 offset, room = block.offset, block.size
         except BaseException:
             self._retire(flight)

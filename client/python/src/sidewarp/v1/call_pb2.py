@@ -15,9 +15,10 @@ _sym_db = _symbol_database.Default()
 
 from sidewarp.v1 import attention_pb2 as sidewarp_dot_v1_dot_attention__pb2
 from sidewarp.v1 import embedding_pb2 as sidewarp_dot_v1_dot_embedding__pb2
+from sidewarp.v1 import kv_cache_pb2 as sidewarp_dot_v1_dot_kv__cache__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sidewarp/v1/call.proto\x12\x0bsidewarp.v1\x1a\x1bsidewarp/v1/attention.proto\x1a\x1bsidewarp/v1/embedding.proto\"\xf2\x01\n\x0b\x43\x61llRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\rtimeout_nanos\x18\x02 \x01(\x04\x12\x32\n\tattention\x18\x03 \x01(\x0b\x32\x1d.sidewarp.v1.AttentionRequestH\x00\x12,\n\x06lookup\x18\x04 \x01(\x0b\x32\x1a.sidewarp.v1.LookupRequestH\x00\x12(\n\x04ping\x18\x05 \x01(\x0b\x32\x18.sidewarp.v1.PingRequestH\x00\x12,\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x1a.sidewarp.v1.CancelRequestH\x00\x42\x06\n\x04kind\"\x85\x02\n\x0c\x43\x61llResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.sidewarp.v1.ErrorH\x00\x12\x33\n\tattention\x18\x03 \x01(\x0b\x32\x1e.sidewarp.v1.AttentionResponseH\x00\x12-\n\x06lookup\x18\x04 \x01(\x0b\x32\x1b.sidewarp.v1.LookupResponseH\x00\x12)\n\x04ping\x18\x05 \x01(\x0b\x32\x19.sidewarp.v1.PingResponseH\x00\x12-\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x1b.sidewarp.v1.CancelResponseH\x00\x42\x06\n\x04kind\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x1b\n\rCancelRequest\x12\n\n\x02id\x18\x01 \x01(\x04\"\x10\n\x0e\x43\x61ncelResponse\"7\n\x0bPingRequest\x12\x13\n\x07payload\x18\x01 \x01(\x0c\x42\x02\x08\x01\x12\x13\n\x0breply_bytes\x18\x02 \x01(\r\"#\n\x0cPingResponse\x12\x13\n\x07payload\x18\x01 \x01(\x0c\x42\x02\x08\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sidewarp/v1/call.proto\x12\x0bsidewarp.v1\x1a\x1bsidewarp/v1/attention.proto\x1a\x1bsidewarp/v1/embedding.proto\x1a\x1asidewarp/v1/kv_cache.proto\"\xe4\x05\n\x0b\x43\x61llRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\rtimeout_nanos\x18\x02 \x01(\x04\x12\x32\n\tattention\x18\x03 \x01(\x0b\x32\x1d.sidewarp.v1.AttentionRequestH\x00\x12,\n\x06lookup\x18\x04 \x01(\x0b\x32\x1a.sidewarp.v1.LookupRequestH\x00\x12(\n\x04ping\x18\x05 \x01(\x0b\x32\x18.sidewarp.v1.PingRequestH\x00\x12,\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x1a.sidewarp.v1.CancelRequestH\x00\x12<\n\x0f\x61ttend_kv_cache\x18\x07 \x01(\x0b\x32!.sidewarp.v1.AttendKvCacheRequestH\x00\x12<\n\x0f\x65xport_kv_cache\x18\x08 \x01(\x0b\x32!.sidewarp.v1.ExportKvCacheRequestH\x00\x12<\n\x0f\x63reate_kv_cache\x18\t \x01(\x0b\x32!.sidewarp.v1.CreateKvCacheRequestH\x00\x12\x38\n\rfork_kv_cache\x18\n \x01(\x0b\x32\x1f.sidewarp.v1.ForkKvCacheRequestH\x00\x12@\n\x11truncate_kv_cache\x18\x0b \x01(\x0b\x32#.sidewarp.v1.TruncateKvCacheRequestH\x00\x12@\n\x11\x64\x65scribe_kv_cache\x18\x0c \x01(\x0b\x32#.sidewarp.v1.DescribeKvCacheRequestH\x00\x12<\n\x0frenew_kv_caches\x18\r \x01(\x0b\x32!.sidewarp.v1.RenewKvCachesRequestH\x00\x12:\n\x0e\x63lose_kv_cache\x18\x0e \x01(\x0b\x32 .sidewarp.v1.CloseKvCacheRequestH\x00\x42\x06\n\x04kind\"\xff\x05\n\x0c\x43\x61llResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.sidewarp.v1.ErrorH\x00\x12\x33\n\tattention\x18\x03 \x01(\x0b\x32\x1e.sidewarp.v1.AttentionResponseH\x00\x12-\n\x06lookup\x18\x04 \x01(\x0b\x32\x1b.sidewarp.v1.LookupResponseH\x00\x12)\n\x04ping\x18\x05 \x01(\x0b\x32\x19.sidewarp.v1.PingResponseH\x00\x12-\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x1b.sidewarp.v1.CancelResponseH\x00\x12=\n\x0f\x61ttend_kv_cache\x18\x07 \x01(\x0b\x32\".sidewarp.v1.AttendKvCacheResponseH\x00\x12=\n\x0f\x65xport_kv_cache\x18\x08 \x01(\x0b\x32\".sidewarp.v1.ExportKvCacheResponseH\x00\x12=\n\x0f\x63reate_kv_cache\x18\t \x01(\x0b\x32\".sidewarp.v1.CreateKvCacheResponseH\x00\x12\x39\n\rfork_kv_cache\x18\n \x01(\x0b\x32 .sidewarp.v1.ForkKvCacheResponseH\x00\x12\x41\n\x11truncate_kv_cache\x18\x0b \x01(\x0b\x32$.sidewarp.v1.TruncateKvCacheResponseH\x00\x12\x41\n\x11\x64\x65scribe_kv_cache\x18\x0c \x01(\x0b\x32$.sidewarp.v1.DescribeKvCacheResponseH\x00\x12=\n\x0frenew_kv_caches\x18\r \x01(\x0b\x32\".sidewarp.v1.RenewKvCachesResponseH\x00\x12;\n\x0e\x63lose_kv_cache\x18\x0e \x01(\x0b\x32!.sidewarp.v1.CloseKvCacheResponseH\x00\x42\x06\n\x04kind\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x1b\n\rCancelRequest\x12\n\n\x02id\x18\x01 \x01(\x04\"\x10\n\x0e\x43\x61ncelResponse\"7\n\x0bPingRequest\x12\x13\n\x07payload\x18\x01 \x01(\x0c\x42\x02\x08\x01\x12\x13\n\x0breply_bytes\x18\x02 \x01(\r\"#\n\x0cPingResponse\x12\x13\n\x07payload\x18\x01 \x01(\x0c\x42\x02\x08\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,18 +29,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PINGREQUEST'].fields_by_name['payload']._serialized_options = b'\010\001'
   _globals['_PINGRESPONSE'].fields_by_name['payload']._loaded_options = None
   _globals['_PINGRESPONSE'].fields_by_name['payload']._serialized_options = b'\010\001'
-  _globals['_CALLREQUEST']._serialized_start=98
-  _globals['_CALLREQUEST']._serialized_end=340
-  _globals['_CALLRESPONSE']._serialized_start=343
-  _globals['_CALLRESPONSE']._serialized_end=604
-  _globals['_ERROR']._serialized_start=606
-  _globals['_ERROR']._serialized_end=644
-  _globals['_CANCELREQUEST']._serialized_start=646
-  _globals['_CANCELREQUEST']._serialized_end=673
-  _globals['_CANCELRESPONSE']._serialized_start=675
-  _globals['_CANCELRESPONSE']._serialized_end=691
-  _globals['_PINGREQUEST']._serialized_start=693
-  _globals['_PINGREQUEST']._serialized_end=748
-  _globals['_PINGRESPONSE']._serialized_start=750
-  _globals['_PINGRESPONSE']._serialized_end=785
+  _globals['_CALLREQUEST']._serialized_start=126
+  _globals['_CALLREQUEST']._serialized_end=866
+  _globals['_CALLRESPONSE']._serialized_start=869
+  _globals['_CALLRESPONSE']._serialized_end=1636
+  _globals['_ERROR']._serialized_start=1638
+  _globals['_ERROR']._serialized_end=1676
+  _globals['_CANCELREQUEST']._serialized_start=1678
+  _globals['_CANCELREQUEST']._serialized_end=1705
+  _globals['_CANCELRESPONSE']._serialized_start=1707
+  _globals['_CANCELRESPONSE']._serialized_end=1723
+  _globals['_PINGREQUEST']._serialized_start=1725
+  _globals['_PINGREQUEST']._serialized_end=1780
+  _globals['_PINGRESPONSE']._serialized_start=1782
+  _globals['_PINGRESPONSE']._serialized_end=1817
 # @@protoc_insertion_point(module_scope)

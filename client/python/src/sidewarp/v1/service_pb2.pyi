@@ -2,6 +2,7 @@ from sidewarp.v1 import attention_pb2 as _attention_pb2
 from sidewarp.v1 import buffer_pb2 as _buffer_pb2
 from sidewarp.v1 import call_pb2 as _call_pb2
 from sidewarp.v1 import embedding_pb2 as _embedding_pb2
+from sidewarp.v1 import kv_cache_pb2 as _kv_cache_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -25,7 +26,7 @@ class GetStatusResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ...) -> None: ...
 
 class DeviceStatus(_message.Message):
-    __slots__ = ("name", "model", "backend", "reason", "failure", "queued_requests", "table_bytes", "table_bytes_limit", "launched_requests", "launches")
+    __slots__ = ("name", "model", "backend", "reason", "failure", "queued_requests", "table_bytes", "table_bytes_limit", "launched_requests", "launches", "kv_page_bytes", "kv_pages_used", "kv_pages_free", "kv_caches")
     NAME_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +37,10 @@ class DeviceStatus(_message.Message):
     TABLE_BYTES_LIMIT_FIELD_NUMBER: _ClassVar[int]
     LAUNCHED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    KV_PAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KV_PAGES_USED_FIELD_NUMBER: _ClassVar[int]
+    KV_PAGES_FREE_FIELD_NUMBER: _ClassVar[int]
+    KV_CACHES_FIELD_NUMBER: _ClassVar[int]
     name: str
     model: str
     backend: str
@@ -46,4 +51,8 @@ class DeviceStatus(_message.Message):
     table_bytes_limit: int
     launched_requests: int
     launches: int
-    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., backend: _Optional[str] = ..., reason: _Optional[str] = ..., failure: _Optional[str] = ..., queued_requests: _Optional[int] = ..., table_bytes: _Optional[int] = ..., table_bytes_limit: _Optional[int] = ..., launched_requests: _Optional[int] = ..., launches: _Optional[int] = ...) -> None: ...
+    kv_page_bytes: int
+    kv_pages_used: int
+    kv_pages_free: int
+    kv_caches: int
+    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., backend: _Optional[str] = ..., reason: _Optional[str] = ..., failure: _Optional[str] = ..., queued_requests: _Optional[int] = ..., table_bytes: _Optional[int] = ..., table_bytes_limit: _Optional[int] = ..., launched_requests: _Optional[int] = ..., launches: _Optional[int] = ..., kv_page_bytes: _Optional[int] = ..., kv_pages_used: _Optional[int] = ..., kv_pages_free: _Optional[int] = ..., kv_caches: _Optional[int] = ...) -> None: ...
