@@ -1,7 +1,8 @@
 # Calls, tensors and the lane. It is free of gRPC, whose prebuilt threads ThreadSanitizer cannot
 # follow.
 sidewarp_library(sidewarp_client_core
-  SOURCES call.cc client.cc ops.cc router.cc tensor.cc
+  SOURCES call.cc client.cc codec.cc merge.cc ops.cc router.cc tensor.cc
+    kv/control.cc kv/kv_cache.cc kv/leases.cc kv/ledger.cc kv/step_call.cc
     lane/lane.cc lane/lane_keeper.cc lane/parcel.cc lane/region.cc lane/space.cc
     lane/waiting_room.cc
   PUBLIC sidewarp_common

@@ -46,7 +46,7 @@ absl::Status Call::Prepare(void* cuda_stream) {
                                                  tensor.bytes(), cuda_stream, deadline_));
     }
   }
-  return absl::OkStatus();
+  return Begin();
 }
 
 void Call::Send() {
@@ -66,6 +66,7 @@ void Call::SendAvoidingLane() {
 
 void Call::Finish(absl::Status status) {
   if (std::exchange(send_again_, false) && status.ok()) return Send();
+  if (!Conclude(status)) return;
   status_ = std::move(status);
   if (has_callback_) return std::exchange(on_finish_, nullptr)();
   const MutexLock lock(mutex_);

@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/deadline.h"
 #include "client/cpp/tensor_memory.h"
+#include "sidewarp/future.h"
 #include "sidewarp/mutex.h"
 #include "sidewarp/options.h"
 #include "sidewarp/tensor.h"
@@ -104,6 +105,11 @@ class Call {
  protected:
   virtual void EncodeKind(v1::CallRequest& message) const = 0;
   virtual absl::Status DecodeKind(const v1::CallResponse& message) = 0;
+  // The first and the last thing that a call does. If Conclude returns false the call goes on: it
+  // has taken itself in hand, and will Send or Finish.
+  virtual absl::Status Begin() { return absl::OkStatus(); }
+  virtual bool Conclude(const absl::Status& /*status*/) { return true; }
+  void Send();
 
   // All inputs come first. One without a value is left out.
   void AddInput(std::string_view name, const Tensor& tensor);
@@ -122,7 +128,6 @@ class Call {
   };
 
   absl::Status Prepare(void* cuda_stream);
-  void Send();
 
   std::shared_ptr<Route> route_;
   absl::InlinedVector<Operand, 5> operands_;
@@ -168,6 +173,34 @@ class CallFor : public Call {
   Result result_;
   bool taken_ = false;
 };
+
+// The three ways to make a call.
+template <class Result>
+absl::StatusOr<Result> RunCall(CallFor<Result>&& call, std::shared_ptr<Route> route,
+                               const CallOptions& options) {
+  call.Start(std::move(route), options);
+  call.WaitUntil(kNever);
+  return call.TakeResult();
+}
+
+template <class Op>
+Future<typename Op::Result> StartCall(std::unique_ptr<Op> call, std::shared_ptr<Route> route,
+                                      const CallOptions& options) {
+  call->Start(std::move(route), options);
+  return Future<typename Op::Result>(std::move(call));
+}
+
+template <class Op>
+void StartCall(std::unique_ptr<Op> call, std::shared_ptr<Route> route, const CallOptions& options,
+               Callback<typename Op::Result> done) {
+  Op& started = *call;
+  started.Start(std::move(route), options,
+                [call = std::move(call), done = std::move(done)]() mutable {
+                  absl::StatusOr<typename Op::Result> result = call->TakeResult();
+                  call.reset();  // Whoever hears of the end finds nothing of the call left.
+                  std::move(done)(std::move(result));
+                });
+}
 
 }  // namespace sidewarp::internal
 

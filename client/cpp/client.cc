@@ -1,6 +1,7 @@
 // The methods of Client that need no gRPC. remote/client_rpcs.cc has the others.
 #include "sidewarp/client.h"
 
+#include "client/cpp/kv/leases.h"
 #include "client/cpp/ops.h"
 #include "client/cpp/router.h"
 #include "sidewarp/status_macros.h"
@@ -9,17 +10,12 @@ namespace sidewarp {
 namespace {
 
 using internal::AttentionCall;
+using internal::KeptRequest;
 using internal::kNever;
 using internal::LookupCall;
 using internal::PingCall;
-using internal::Router;
 
-template <class Request>
-struct KeptRequest {
-  Request kept;
-};
-
-// A call that keeps its request, in a base so that it is there before the call is made.
+// A call that keeps its request.
 template <class Op>
 class AsyncCall final : KeptRequest<typename Op::Request>, public Op {
  public:
@@ -27,32 +23,6 @@ class AsyncCall final : KeptRequest<typename Op::Request>, public Op {
   explicit AsyncCall(typename Op::Request request, Extras&... extras)
       : KeptRequest<typename Op::Request>{std::move(request)}, Op(this->kept, extras...) {}
 };
-
-template <class Result>
-absl::StatusOr<Result> Run(internal::CallFor<Result>&& call, const std::shared_ptr<Router>& router,
-                           const CallOptions& options) {
-  call.Start(router, options);
-  call.WaitUntil(kNever);
-  return call.TakeResult();
-}
-
-template <class Op>
-Future<typename Op::Result> Start(std::unique_ptr<Op> call, const std::shared_ptr<Router>& router,
-                                  const CallOptions& options) {
-  call->Start(router, options);
-  return Future<typename Op::Result>(std::move(call));
-}
-
-template <class Op>
-void Start(std::unique_ptr<Op> call, const std::shared_ptr<Router>& router,
-           const CallOptions& options, Callback<typename Op::Result> done) {
-  Op& started = *call;
-  started.Start(router, options, [call = std::move(call), done = std::move(done)]() mutable {
-    absl::StatusOr<typename Op::Result> result = call->TakeResult();
-    call.reset();  // Whoever hears of the end finds nothing of the call left.
-    std::move(done)(std::move(result));
-  });
-}
 
 }  // namespace
 
@@ -96,45 +66,51 @@ template class Future<AttentionResult>;
 template class Future<LookupResult>;
 template class Future<PingResult>;
 
+Client::Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc)
+    : router_(std::move(router)),
+      grpc_(std::move(grpc)),
+      leases_(std::make_shared<internal::Leases>(router_)) {}
+
 absl::StatusOr<AttentionResult> Client::Attention(const AttentionRequest& request,
                                                   const CallOptions& options) const {
-  return Run(AttentionCall(request), router_, options);
+  return RunCall(AttentionCall(request), router_, options);
 }
 
 absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
                                             const CallOptions& options) const {
-  return Run(LookupCall(request, router_->widths()), router_, options);
+  return RunCall(LookupCall(request, router_->widths()), router_, options);
 }
 
 absl::StatusOr<PingResult> Client::Ping(const PingRequest& request,
                                         const CallOptions& options) const {
-  return Run(PingCall(request), router_, options);
+  return RunCall(PingCall(request), router_, options);
 }
 
 Future<AttentionResult> Client::StartAttention(AttentionRequest request,
                                                const CallOptions& options) const {
-  return Start(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_, options);
+  return StartCall(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_,
+                   options);
 }
 
 Future<LookupResult> Client::StartLookup(LookupRequest request, const CallOptions& options) const {
-  return Start(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()),
-               router_, options);
+  return StartCall(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()),
+                   router_, options);
 }
 
 Future<PingResult> Client::StartPing(PingRequest request, const CallOptions& options) const {
-  return Start(std::make_unique<AsyncCall<PingCall>>(request), router_, options);
+  return StartCall(std::make_unique<AsyncCall<PingCall>>(request), router_, options);
 }
 
 void Client::StartAttention(AttentionRequest request, const CallOptions& options,
                             Callback<AttentionResult> done) const {
-  Start(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_, options,
-        std::move(done));
+  StartCall(std::make_unique<AsyncCall<AttentionCall>>(std::move(request)), router_, options,
+            std::move(done));
 }
 
 void Client::StartLookup(LookupRequest request, const CallOptions& options,
                          Callback<LookupResult> done) const {
-  Start(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()), router_,
-        options, std::move(done));
+  StartCall(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()), router_,
+            options, std::move(done));
 }
 
 absl::StatusOr<Tensor> Client::Allocate(DType dtype, Shape shape) const {

@@ -5,97 +5,11 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/cord.h"
-#include "absl/strings/str_format.h"
+#include "client/cpp/codec.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/v1/call.pb.h"
 
 namespace sidewarp::internal {
-namespace {
-
-absl::Status MalformedAnswer() {
-  return absl::InternalError("the server's answer does not fit the request");
-}
-
-void EncodePlacement(const Placement& placement, v1::Placement& field) {
-  field.set_buffer(placement.buffer);
-  field.set_offset(placement.offset);
-  field.set_size(placement.size);
-}
-
-// gRPC may hold a message for longer than its call lasts, so borrowed memory is copied.
-absl::Cord CordOf(const Tensor& tensor) {
-  const std::span<const char> chars = tensor.values<char>();
-  const std::string_view text(chars.data(), chars.size());
-  if (Memory::Of(tensor) != nullptr) {
-    return absl::MakeCordFromExternal(text, [memory = Memory::Of(tensor)] {});
-  }
-  return absl::Cord(std::string(text));  // One piece, where a view would be cut into many.
-}
-
-void EncodeInput(const Operand& input, v1::Tensor* field) {
-  const Tensor& tensor = *input.tensor;
-  field->set_dtype(static_cast<v1::DataType>(tensor.dtype()));
-  field->mutable_shape()->Add(tensor.shape().begin(), tensor.shape().end());
-  if (input.placement) {
-    EncodePlacement(*input.placement, *field->mutable_placement());
-  } else {
-    field->set_data(CordOf(tensor));
-  }
-}
-
-struct Description {
-  DType dtype;
-  Shape shape;
-  size_t size;
-};
-
-// What the server says of an output, checked against the tensor that the caller gave for it.
-absl::StatusOr<Description> Describe(const v1::Tensor& field, const Operand& output) {
-  if (!IsDType(field.dtype())) return MalformedAnswer();
-  const auto dtype = static_cast<DType>(field.dtype());
-  Shape shape(field.shape().begin(), field.shape().end());
-  const std::optional<size_t> size = ByteSize(dtype, shape);
-  if (!size) return MalformedAnswer();
-  const Tensor& given = *output.tensor;
-  if (given.has_value() && (given.dtype() != dtype || given.shape() != shape)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s is %s %s; it must be %s %s, as the result is", output.name, NameOf(given.dtype()),
-        ShapeText(given.shape()), NameOf(dtype), ShapeText(shape)));
-  }
-  return Description{dtype, std::move(shape), *size};
-}
-
-absl::Status DecodeOutput(const v1::Tensor& field, Operand& output, Tensor& result) {
-  SW_ASSIGN_OR_RETURN(Description description, Describe(field, output));
-  if (output.placement ? description.size > output.placement->size
-                       : description.size != field.data().size()) {
-    return MalformedAnswer();
-  }
-  if (output.tensor->has_value()) {
-    result = *output.tensor;
-  } else {
-    SW_ASSIGN_OR_RETURN(result, Tensor::Allocate(description.dtype, std::move(description.shape)));
-  }
-  output.destination = result.mutable_bytes();
-  if (!output.placement) {
-    char* next = result.mutable_values<char>().data();
-    for (const std::string_view chunk : field.data().Chunks())
-      next += chunk.copy(next, chunk.size());
-  }
-  return absl::OkStatus();
-}
-
-Timing DecodeTiming(const v1::Timing& timing) {
-  using std::chrono::nanoseconds;
-  return {.queue = nanoseconds(timing.queue_nanos()),
-          .copy = nanoseconds(timing.copy_nanos()),
-          .kernel = nanoseconds(timing.kernel_nanos()),
-          .total = nanoseconds(timing.total_nanos()),
-          .requests_in_launch = timing.requests_in_launch(),
-          .device = timing.device()};
-}
-
-}  // namespace
 
 absl::Status StatusOf(const v1::Error& error) {
   const auto code = static_cast<absl::StatusCode>(error.code());
@@ -113,7 +27,10 @@ absl::Status Call::Decode(const v1::CallResponse& message) {
   return message.has_error() ? StatusOf(message.error()) : DecodeKind(message);
 }
 
-AttentionCall::AttentionCall(const Request& request) : request_(request) {
+AttentionCall::AttentionCall(const Request& request)
+    : AttentionCall(request, request.v.shape().empty() ? 0 : request.v.shape().back()) {}
+
+AttentionCall::AttentionCall(const Request& request, int64_t value_dim) : request_(request) {
   AddInput("q", request.q);
   AddInput("k", request.k);
   AddInput("v", request.v);
@@ -122,13 +39,14 @@ AttentionCall::AttentionCall(const Request& request) : request_(request) {
   AddInput("sinks", request.sinks);
   AddInput("cu_seqlens_q", request.cu_seqlens_q);
   AddInput("cu_seqlens_k", request.cu_seqlens_k);
+  if (!request.q.has_value()) return;
 
   // Shapes that make no sense get no room. The server says what is wrong with them.
   size_t out_size = 0;
   size_t lse_size = 0;
-  if (Shape shape = request.q.shape(); !shape.empty() && !request.v.shape().empty()) {
+  if (Shape shape = request.q.shape(); !shape.empty()) {
     const DType dtype = request.q.dtype();
-    shape.back() = request.v.shape().back();
+    shape.back() = value_dim;
     out_size = ByteSize(dtype == DType::kFloat8E4M3 ? DType::kBFloat16 : dtype, shape).value_or(0);
     shape.pop_back();
     lse_size = ByteSize(DType::kFloat32, shape).value_or(0);
@@ -138,8 +56,15 @@ AttentionCall::AttentionCall(const Request& request) : request_(request) {
 }
 
 void AttentionCall::EncodeKind(v1::CallRequest& message) const {
+  EncodeAttention(*message.mutable_attention());
+}
+
+absl::Status AttentionCall::DecodeKind(const v1::CallResponse& message) {
+  return DecodeAttention(message.attention());
+}
+
+void AttentionCall::EncodeAttention(v1::AttentionRequest& to) const {
   const Request& from = request_;
-  v1::AttentionRequest& to = *message.mutable_attention();
   to.Clear();
   const auto input = [&](const Tensor& tensor, v1::Tensor* (v1::AttentionRequest::*field)()) {
     if (tensor.has_value()) EncodeInput(OperandOf(tensor), (to.*field)());
@@ -164,6 +89,7 @@ void AttentionCall::EncodeKind(v1::CallRequest& message) const {
   if (from.v_descale) to.set_v_descale(*from.v_descale);
   to.set_round_mode(static_cast<v1::RoundMode>(from.round_mode));
   to.set_return_timing(from.return_timing);
+  if (!from.q.has_value()) return;
   if (const auto& out = OperandOf(from.out).placement) {
     EncodePlacement(*out, *to.mutable_out_placement());
   }
@@ -175,9 +101,10 @@ void AttentionCall::EncodeKind(v1::CallRequest& message) const {
   }
 }
 
-absl::Status AttentionCall::DecodeKind(const v1::CallResponse& message) {
-  const v1::AttentionResponse& response = message.attention();
-  SW_RETURN_IF_ERROR(DecodeOutput(response.out(), outputs()[0], result().out));
+absl::Status AttentionCall::DecodeAttention(const v1::AttentionResponse& response) {
+  if (!outputs().empty()) {
+    SW_RETURN_IF_ERROR(DecodeOutput(response.out(), outputs()[0], result().out));
+  }
   if (outputs().size() > 1) {
     SW_RETURN_IF_ERROR(DecodeOutput(response.lse(), outputs()[1], result().lse));
   }

@@ -12,6 +12,8 @@
 #include "sidewarp/requests.h"
 
 namespace sidewarp::v1 {
+class AttentionRequest;
+class AttentionResponse;
 class Error;
 }  // namespace sidewarp::v1
 
@@ -19,10 +21,22 @@ namespace sidewarp::internal {
 
 absl::Status StatusOf(const v1::Error& error);
 
+// A base for a call that keeps its request, so that it is there before the call is made.
+template <class Request>
+struct KeptRequest {
+  Request kept;
+};
+
 class AttentionCall : public CallFor<AttentionResult> {
  public:
   using Request = AttentionRequest;
   explicit AttentionCall(const Request& request);
+
+ protected:
+  // Without q there are no outputs.
+  AttentionCall(const Request& request, int64_t value_dim);
+  void EncodeAttention(v1::AttentionRequest& to) const;
+  absl::Status DecodeAttention(const v1::AttentionResponse& response);
 
  private:
   void EncodeKind(v1::CallRequest& message) const override;

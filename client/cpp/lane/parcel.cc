@@ -14,6 +14,8 @@ void EmptyForReuse(v1::CallResponse& response) {
     response.mutable_lookup()->Clear();
   } else if (response.has_attention()) {
     response.mutable_attention()->Clear();
+  } else if (response.has_attend_kv_cache()) {
+    response.mutable_attend_kv_cache()->Clear();
   } else {
     response.Clear();
   }

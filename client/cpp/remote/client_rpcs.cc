@@ -191,7 +191,11 @@ absl::StatusOr<ServerStatus> Client::GetStatus(const CallOptions& options) const
                               .table_bytes = device.table_bytes(),
                               .table_bytes_limit = device.table_bytes_limit(),
                               .launched_requests = device.launched_requests(),
-                              .launches = device.launches()});
+                              .launches = device.launches(),
+                              .kv_page_bytes = device.kv_page_bytes(),
+                              .kv_pages_used = device.kv_pages_used(),
+                              .kv_pages_free = device.kv_pages_free(),
+                              .kv_caches = device.kv_caches()});
   }
   for (const v1::ModelStatus& model : response.models()) {
     status.models.push_back(DecodeModel(model));

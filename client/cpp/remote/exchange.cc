@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "sidewarp/mutex.h"
 #include "sidewarp/v1/buffer.pb.h"
 #include "sidewarp/v1/call.pb.h"
@@ -119,18 +120,14 @@ class Exchange final : public Carrier, public std::enable_shared_from_this<Excha
       return absl::ResourceExhaustedError(absl::StrFormat(
           "the request has %d bytes; a message may have at most %d", size, kMaxMessageBytes));
     }
-    const auto run = [&, deadline = call_->deadline()](std::string_view method,
-                                                       const Message& request, Message* response) {
-      connection_.Unary({method, deadline, stop_.get_token()}, request, *response,
-                        Then(&Exchange::Fetch));
-    };
-    if (request_.has_attention()) {
-      run("Attention", request_.attention(), response_.mutable_attention());
-    } else if (request_.has_lookup()) {
-      run("Lookup", request_.lookup(), response_.mutable_lookup());
-    } else {
-      run("Ping", request_.ping(), response_.mutable_ping());
-    }
+    // Each kind of call has an RPC named after its request, and an answer of its field number.
+    const auto* asked = v1::CallRequest::descriptor()->FindFieldByNumber(request_.kind_case());
+    const auto* answer = v1::CallResponse::descriptor()->FindFieldByNumber(asked->number());
+    const std::string_view method = absl::StripSuffix(asked->message_type()->name(), "Request");
+    connection_.Unary({method, call_->deadline(), stop_.get_token()},
+                      request_.GetReflection()->GetMessage(request_, asked),
+                      *response_.GetReflection()->MutableMessage(&response_, answer),
+                      Then(&Exchange::Fetch));
     return std::nullopt;
   }
 

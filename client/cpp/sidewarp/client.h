@@ -8,10 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sidewarp/future.h"
+#include "sidewarp/kv_cache.h"
+#include "sidewarp/merge.h"
 #include "sidewarp/options.h"
 #include "sidewarp/requests.h"
 #include "sidewarp/tensor.h"
@@ -19,16 +20,12 @@
 namespace sidewarp {
 namespace internal {
 class GrpcRoute;
+class Leases;
 class Router;
 }  // namespace internal
 
-// Gets a call's result, once: on a thread of the library, or on the caller's if the call fails at
-// its start. It may start other calls, but must not wait for any.
-template <class Result>
-using Callback = absl::AnyInvocable<void(absl::StatusOr<Result>) &&>;
-
 // Any number of threads may use a client at once. Copies share its connections, which close when
-// the last copy and the last call have gone. If the server goes away, calls fail with UNAVAILABLE
+// the last copy, cache and call have gone. If the server goes away, calls fail with UNAVAILABLE
 // until it is back.
 class Client {
  public:
@@ -37,8 +34,7 @@ class Client {
                                         const ClientOptions& options = {});
 
   // For Connect.
-  Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc)
-      : router_(std::move(router)), grpc_(std::move(grpc)) {}
+  Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc);
 
   // These wait for the result.
   absl::StatusOr<AttentionResult> Attention(const AttentionRequest& request,
@@ -57,6 +53,17 @@ class Client {
                       Callback<AttentionResult> done) const;
   void StartLookup(LookupRequest request, const CallOptions& options,
                    Callback<LookupResult> done) const;
+
+  // Opens an empty KV cache.
+  absl::StatusOr<KvCache> CreateKvCache(const KvCacheSpec& spec,
+                                        const CallOptions& options = {}) const;
+  // KvCache::Attend for many caches of one shape and device. Their tokens follow one another.
+  absl::StatusOr<AttentionResult> Attend(std::span<const KvStep> steps, const KvRequest& request,
+                                         const CallOptions& options = {}) const;
+  Future<AttentionResult> StartAttend(std::span<const KvStep> steps, const KvRequest& request,
+                                      const CallOptions& options = {}) const;
+  void StartAttend(std::span<const KvStep> steps, const KvRequest& request,
+                   const CallOptions& options, Callback<AttentionResult> done) const;
 
   // An uninitialised tensor that the server reads and writes in place if there is a lane, and one
   // on the heap otherwise. If it was the `out` of a call that timed out or was cancelled, the
@@ -93,6 +100,7 @@ class Client {
  private:
   std::shared_ptr<internal::Router> router_;
   std::shared_ptr<internal::GrpcRoute> grpc_;
+  std::shared_ptr<internal::Leases> leases_;
 };
 
 }  // namespace sidewarp

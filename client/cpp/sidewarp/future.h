@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
 namespace sidewarp {
@@ -12,6 +13,11 @@ namespace internal {
 template <class Result>
 class CallFor;
 }
+
+// Gets a call's result, once: on a thread of the library, or on the caller's if the call fails at
+// its start. It may start other calls, but must not wait for any.
+template <class Result>
+using Callback = absl::AnyInvocable<void(absl::StatusOr<Result>) &&>;
 
 // Destroying a Future cancels its call and waits until that no longer touches borrowed memory.
 template <class Result>

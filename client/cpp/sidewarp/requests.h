@@ -142,6 +142,11 @@ struct DeviceStatus {
   int64_t table_bytes_limit = 0;
   int64_t launched_requests = 0;
   int64_t launches = 0;
+  // The pool of pages for KV caches. A page that caches share counts once.
+  int64_t kv_page_bytes = 0;
+  int64_t kv_pages_used = 0;
+  int64_t kv_pages_free = 0;
+  int64_t kv_caches = 0;
 };
 
 struct ServerStatus {
