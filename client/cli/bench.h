@@ -1,4 +1,4 @@
-// `sidewarp bench`: closed-loop load on a server, with results checked.
+// `sidewarp bench`: load on a server, with results checked.
 #ifndef SIDEWARP_CLIENT_CLI_BENCH_H_
 #define SIDEWARP_CLIENT_CLI_BENCH_H_
 
@@ -18,6 +18,7 @@ namespace sidewarp::cli {
 struct BenchFlags {
   int clients = 1;
   int depth = 1;
+  std::optional<double> rate;  // Of each client. Without it the loop is closed.
   double seconds = 3;
   double warmup_seconds = 0.5;
   bool heap_tensors = false;
@@ -48,10 +49,23 @@ struct AttentionShape {
   bool causal = false;
 };
 
+struct DecodeShape {
+  int64_t caches = 1;
+  int64_t length = 1024;
+  int64_t tokens = 1;
+  int heads = 32;
+  int kv_heads = 8;
+  int dim = 128;
+  DType dtype = DType::kBFloat16;
+  bool fp8 = false;
+};
+
 absl::Status BenchLookup(const ServerFlags& server, const BenchFlags& flags,
                          const LookupShape& shape);
 absl::Status BenchAttention(const ServerFlags& server, const BenchFlags& flags,
                             const AttentionShape& shape);
+absl::Status BenchDecode(const ServerFlags& server, const BenchFlags& flags,
+                         const DecodeShape& shape);
 absl::Status BenchPing(const ServerFlags& server, const BenchFlags& flags,
                        const PingRequest& request);
 
@@ -74,6 +88,16 @@ class Probe {
   virtual void Start(const CallOptions& options) = 0;
   virtual Outcome Wait() = 0;
 };
+
+// For probes.
+absl::StatusOr<Tensor> NewTensor(const Client& client, const BenchFlags& flags, DType dtype,
+                                 Shape shape);
+absl::Status CheckHeads(int64_t heads, int64_t kv_heads);
+template <class Result>
+Probe::Outcome OutcomeOf(absl::StatusOr<Result> result) {
+  if (!result.ok()) return result.status();
+  return std::move(result->timing);
+}
 
 using ProbeMaker =
     std::function<absl::StatusOr<std::unique_ptr<Probe>>(const Client& client, uint64_t seed)>;

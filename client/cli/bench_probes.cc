@@ -12,18 +12,6 @@
 namespace sidewarp::cli {
 namespace {
 
-absl::StatusOr<Tensor> NewTensor(const Client& client, const BenchFlags& flags, DType dtype,
-                                 Shape shape) {
-  return flags.heap_tensors ? Tensor::Allocate(dtype, std::move(shape))
-                            : client.Allocate(dtype, std::move(shape));
-}
-
-template <class Result>
-Probe::Outcome OutcomeOf(absl::StatusOr<Result> result) {
-  if (!result.ok()) return result.status();
-  return std::move(result->timing);
-}
-
 class LookupProbe final : public Probe {
  public:
   LookupProbe(Client client, LookupRequest request, const reference::Tables& tables, uint64_t seed)
@@ -134,6 +122,18 @@ class PingProbe final : public Probe {
 
 }  // namespace
 
+absl::StatusOr<Tensor> NewTensor(const Client& client, const BenchFlags& flags, DType dtype,
+                                 Shape shape) {
+  return flags.heap_tensors ? Tensor::Allocate(dtype, std::move(shape))
+                            : client.Allocate(dtype, std::move(shape));
+}
+
+absl::Status CheckHeads(int64_t heads, int64_t kv_heads) {
+  if (heads % kv_heads == 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "--heads is %d; it must be a multiple of --kv-heads, which is %d", heads, kv_heads));
+}
+
 absl::Status BenchLookup(const ServerFlags& server, const BenchFlags& flags,
                          const LookupShape& shape) {
   const reference::Tables tables(shape.tables, shape.rows, shape.dim, shape.dtype);
@@ -177,10 +177,7 @@ absl::Status BenchAttention(const ServerFlags& server, const BenchFlags& flags,
                             const AttentionShape& shape) {
   const int64_t kv_heads = shape.kv_heads.value_or(shape.heads);
   const int64_t keys = shape.keys.value_or(shape.queries);
-  if (shape.heads % kv_heads != 0) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--heads is %d; it must be a multiple of --kv-heads, which is %d", shape.heads, kv_heads));
-  }
+  SW_RETURN_IF_ERROR(CheckHeads(shape.heads, kv_heads));
   const auto make_probe = [&](const Client& client,
                               uint64_t seed) -> absl::StatusOr<std::unique_ptr<Probe>> {
     AttentionRequest request = {

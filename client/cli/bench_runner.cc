@@ -1,4 +1,4 @@
-// The closed loop of `sidewarp bench`, and its report.
+// The loop of `sidewarp bench`, and its report.
 #include <algorithm>
 #include <chrono>
 #include <latch>
@@ -36,14 +36,23 @@ struct Phase {
 
 float Micros(std::chrono::nanoseconds time) { return static_cast<float>(time.count()) / 1000; }
 
-// Keeps each probe in flight until `end`, and makes each at least once.
-absl::Status Loop(const Worker& worker, const CallOptions& options, Clock::time_point end,
-                  Samples& samples) {
+// Sleeping alone would overshoot by more than a call takes.
+void WaitUntil(Clock::time_point due) {
+  std::this_thread::sleep_until(due - std::chrono::milliseconds(2));
+  while (Clock::now() < due) std::this_thread::yield();
+}
+
+// Keeps each probe in flight until `end`, and makes each at least once. With a `rate`, a call is
+// timed from when it was due, so that a stall counts against every call that it holds up.
+absl::Status Loop(const Worker& worker, const CallOptions& options, std::optional<double> rate,
+                  Clock::time_point end, Samples& samples) {
+  Clock::time_point due = Clock::now();
   const size_t depth = worker.probes.size();
   std::vector<Clock::time_point> started(depth);
   const auto start = [&](size_t i) {
     worker.probes[i]->Refresh();
-    started[i] = Clock::now();
+    if (rate) WaitUntil(due += Seconds(1 / *rate));
+    started[i] = rate ? due : Clock::now();
     if (depth > 1) worker.probes[i]->Start(options);
   };
   for (size_t i = 0; i < depth; ++i) start(i);
@@ -70,7 +79,7 @@ absl::Status Loop(const Worker& worker, const CallOptions& options, Clock::time_
 }
 
 absl::StatusOr<Phase> RunPhase(const std::vector<Worker>& workers, const CallOptions& options,
-                               double seconds) {
+                               std::optional<double> rate, double seconds) {
   std::vector<Samples> samples(workers.size());
   std::vector<absl::Status> statuses(workers.size());
   Clock::time_point begin;
@@ -82,7 +91,7 @@ absl::StatusOr<Phase> RunPhase(const std::vector<Worker>& workers, const CallOpt
       threads.emplace_back([&, i] {
         Samples own;  // Not in `samples`, where neighbours would share a cache line.
         go.wait();
-        statuses[i] = Loop(workers[i], options, begin + Seconds(seconds), own);
+        statuses[i] = Loop(workers[i], options, rate, begin + Seconds(seconds), own);
         samples[i] = std::move(own);
       });
     }
@@ -173,9 +182,9 @@ absl::Status Measure(const ServerFlags& server, const BenchFlags& flags,
   }
 
   const CallOptions options = CallOptionsOf(server);
-  SW_RETURN_IF_ERROR(RunPhase(workers, options, flags.warmup_seconds).status());
+  SW_RETURN_IF_ERROR(RunPhase(workers, options, flags.rate, flags.warmup_seconds).status());
   SW_ASSIGN_OR_RETURN(const ServerStatus before, control.GetStatus(options));
-  SW_ASSIGN_OR_RETURN(Phase phase, RunPhase(workers, options, flags.seconds));
+  SW_ASSIGN_OR_RETURN(Phase phase, RunPhase(workers, options, flags.rate, flags.seconds));
   SW_ASSIGN_OR_RETURN(const ServerStatus after, control.GetStatus(options));
 
   Samples& samples = phase.samples;

@@ -109,6 +109,9 @@ absl::Status ShowStatus(const ServerFlags& server) {
     absl::PrintF("    tables take %s of %s; %d requests in %d launches, %d queued\n",
                  ByteText(device.table_bytes), ByteText(device.table_bytes_limit),
                  device.launched_requests, device.launches, device.queued_requests);
+    absl::PrintF("    KV pages of %s: %d used by %d caches, %d free\n",
+                 ByteText(device.kv_page_bytes), device.kv_pages_used, device.kv_caches,
+                 device.kv_pages_free);
   }
   absl::PrintF("\nModels\n");
   if (status.models.empty()) absl::PrintF("  None. `sidewarp load MODEL FILE` loads one.\n");

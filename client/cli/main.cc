@@ -252,7 +252,11 @@ class CommandLine {
                         const std::string& example, const std::function<absl::Status()>& run) {
     CLI::App& app = AddCommand(bench, name, help, "bench " + name + " " + example, run);
     AddNumber(app, "--clients", bench_.clients, 1, 1024, "Each has a connection and a thread");
-    AddNumber(app, "--depth", bench_.depth, 1, 4096, "Calls that each client keeps in flight");
+    CLI::Option* depth =
+        AddNumber(app, "--depth", bench_.depth, 1, 4096, "Calls that each client keeps in flight");
+    AddNumber(app, "--rate", bench_.rate, 1, 1e7,
+              "Calls a second of each client, timed from when they are due")
+        ->excludes(depth);
     AddNumber(app, "--seconds", bench_.seconds, 0, 600, "How long to measure");
     AddNumber(app, "--warmup", bench_.warmup_seconds, 0, 600, "Seconds of load before that");
     app.add_flag("--json", bench_.json, "Print one JSON object");
@@ -297,6 +301,18 @@ class CommandLine {
     AddLayout(attention, attentions_.layout);
     attention.add_flag("--causal", attentions_.causal, "Hide the keys after a query's position");
 
+    CLI::App& decode = AddWorkload(bench, "decode", "Steps of KV caches that it fills",
+                                   "--caches 64 --length 4096",
+                                   [this] { return BenchDecode(server_, bench_, decodes_); });
+    AddNumber(decode, "--caches", decodes_.caches, 1, 65536, "Stepped by each call");
+    AddNumber(decode, "--length", decodes_.length, 0, 16 * kMost, "Tokens in each cache");
+    AddNumber(decode, "--tokens", decodes_.tokens, 1, kMost, "New tokens of each cache in a step");
+    AddNumber(decode, "--heads", decodes_.heads, 1, kMost, "Of q");
+    AddNumber(decode, "--kv-heads", decodes_.kv_heads, 1, 1024, "Of k and v");
+    AddNumber(decode, "--dim", decodes_.dim, 1, 256, "Of a head");
+    AddFloatType(decode, "--dtype", decodes_.dtype, "Default bfloat16");
+    decode.add_flag("--fp8", decodes_.fp8, "Store keys and values as float8");
+
     CLI::App& ping = AddWorkload(bench, "ping", "Calls that do nothing: the cost of the transport",
                                  "--transport unary --clients 64",
                                  [this] { return BenchPing(server_, bench_, ping_); });
@@ -313,6 +329,7 @@ class CommandLine {
   BenchFlags bench_;
   LookupShape lookups_;
   AttentionShape attentions_;
+  DecodeShape decodes_;
   PingRequest ping_;
 };
 

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import time
 
+import decode_served_bench
 import python_served_bench
 import torch
 from report import Row
@@ -80,6 +81,14 @@ class Served(contextlib.ExitStack):
             )
             yield Row("one call of 256 MiB, both ways added", "GB/s", ours, "pinned copies", copies)
 
+    def decode_rows(self):
+        def decodes(seconds, *flags):
+            return self._run(self._server, "lane", *flags, workload=("decode",), seconds=seconds)
+
+        common = self._server.unix_address, self._device, self._seconds, decodes
+        yield from decode_served_bench.alone_rows(*common)
+        yield from decode_served_bench.prefill_rows(*common, 32768 if self._on_gpu else 256)
+
     def idle_rows(self):
         """A server on the CPU, whatever the device, against the limits that it promises."""
         began = time.perf_counter()
@@ -104,11 +113,12 @@ class Served(contextlib.ExitStack):
     def _start(self, *flags):
         return Server(*flags, devices=self._device, programs=self._programs)
 
-    def _run(self, server, transport, *flags, workload):
+    def _run(self, server, transport, *flags, workload, seconds=None):
+        seconds = seconds or self._seconds
         address = server.unix_address if transport == "lane" else server.address
         command = [self._programs / "sidewarp", "bench", *workload, *flags, "--json"]
         command += ["--address", address, "--transport", transport]
-        command += ["--seconds", self._seconds, "--warmup", self._seconds / 3]
+        command += ["--seconds", seconds, "--warmup", min(seconds, self._seconds) / 3]
         return json.loads(subprocess.check_output(list(map(str, command)), timeout=600))
 
     def _floor_micros(self):

@@ -54,7 +54,14 @@ def printed(text):
 
 def test_status_shows_devices_and_models(run, model, cpu_server):
     status = run("status")
-    for part in ["shared-memory lane", "cpu:0", "backend cpu", "cli  version", "item  8 x 3"]:
+    for part in [
+        "shared-memory lane",
+        "cpu:0",
+        "backend cpu",
+        "KV pages",
+        "cli  version",
+        "item  8 x 3",
+    ]:
         assert part in status
     assert "over gRPC" in run(f"status --address {cpu_server.address}")
     assert "over gRPC" in run(f"--address {cpu_server.address} status")
@@ -175,6 +182,8 @@ def test_errors_say_what_to_do(run, model, tmp_path, arguments, code, words):
         ("ping --request-bytes 10 --reply-bytes 5", 15),
         ("lookup --rows 50", 26 * (20 * 4 + 4 + 128 * 2)),
         ("attention --heads 2 --kv-heads 1 --queries 8 --dim 64 --causal", 6 * 8 * 64 * 2),
+        ("decode --heads 2 --kv-heads 1 --length 70 --dim 64", 6 * 64 * 2),
+        ("decode --caches 3 --tokens 9 --length 0 --heads 8 --dim 8 --fp8", 27 * 32 * 8 * 2),
     ],
 )
 def test_bench_reports_consistent_figures(run, workload, size, way):
@@ -190,6 +199,12 @@ def test_bench_reports_consistent_figures(run, workload, size, way):
     else:
         assert 1 <= report["requests_per_launch"] <= 6
     assert "bench-" not in run("status")
+
+
+def test_bench_keeps_to_a_rate_and_frees_its_caches(run):
+    report = json.loads(run("bench decode --length 8 --rate 100 --seconds 0.1 --warmup 0 --json"))
+    assert 1 <= report["calls"] <= 11
+    assert "0 used by 0 caches" in run("status")
 
 
 def test_bench_keeps_tables_if_asked_and_notices_wrong_results(run):
