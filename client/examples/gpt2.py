@@ -1,4 +1,4 @@
-"""Generates text with GPT-2, first alone and then with all of its attention served by Sidewarp.
+"""Generates text with GPT-2 or another decoder: alone, and then with Sidewarp's help.
 
 python client/examples/gpt2.py --address 127.0.0.1:7410 "The meaning of life is"
 """
@@ -13,10 +13,14 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def generate(model: Any, tokenizer: Any, prompt: str, tokens: int) -> str:
+def generate(model: Any, tokenizer: Any, prompt: str, tokens: int, cache: Any = None) -> str:
     inputs = tokenizer(prompt, return_tensors="pt")
     ids = model.generate(
-        **inputs, max_new_tokens=tokens, do_sample=False, pad_token_id=tokenizer.eos_token_id
+        **inputs,
+        cache=cache,
+        max_new_tokens=tokens,
+        do_sample=False,
+        pad_token_id=tokenizer.eos_token_id,
     )
     return str(tokenizer.decode(ids[0]))
 
@@ -37,16 +41,29 @@ def main() -> int:
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=getattr(torch, args.dtype))
-    local = generate(model, tokenizer, args.prompt, args.tokens)
-    print(f"PyTorch:  {local!r}")
+    texts = {"PyTorch": generate(model, tokenizer, args.prompt, args.tokens)}
 
     with sidewarp.connect(args.address) as sw:
         model.set_attn_implementation(sidewarp.transformers.register(sw))
-        served = generate(model, tokenizer, args.prompt, args.tokens)
-    print(f"Sidewarp: {served!r}")
+        # Each step sends all keys and values so far.
+        texts["Attention served"] = generate(model, tokenizer, args.prompt, args.tokens)
 
-    print("The texts are the same." if served == local else "The texts differ.")
-    return int(served != local)
+        # Each step sends one token. The prompt is computed once, and a fork shares its pages.
+        with sidewarp.transformers.SidewarpCache(sw, model.config) as cache:
+            prompt_ids = tokenizer(args.prompt, return_tensors="pt").input_ids
+            if prompt_ids.shape[1] > 1:
+                model(prompt_ids[:, :-1], cache=cache)
+            with cache.fork() as branch:
+                texts["KV cache served"] = generate(
+                    model, tokenizer, args.prompt, args.tokens, cache
+                )
+                texts["Its fork"] = generate(model, tokenizer, args.prompt, args.tokens, branch)
+
+    for name, text in texts.items():
+        print(f"{name + ':':<18}{text!r}")
+    same = len(set(texts.values())) == 1
+    print("The texts are the same." if same else "The texts differ.")
+    return int(not same)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,13 @@ def run_example(name, *arguments):
 def test_gpt2_generates_the_same_text(start_server):
     folder, server = gpt2.model_folder(), start_server()
     output = run_example(
-        "gpt2.py", "--address", server.unix_address, "--model", folder, "--tokens", "20"
+        "gpt2.py", "--address", server.unix_address, "--model", folder, "--tokens", "8"
     )
-    local, served, _ = output.splitlines()
-    assert served.removeprefix("Sidewarp: ") == local.removeprefix("PyTorch:  ")
-    assert server.metrics().total("sidewarp_requests_total", op="attention") == 12 * 20
+    texts = [line.partition(":")[2].strip() for line in output.splitlines()[:-1]]
+    assert texts == texts[:1] * 4
+    metrics = server.metrics()
+    assert metrics.total("sidewarp_requests_total", op="attention") == 12 * 8
+    assert metrics.total("sidewarp_requests_total", op="kv_attend") == 12 * (1 + 2 * 8)
 
 
 @pytest.mark.skipif(not MOVIELENS.is_dir(), reason="SIDEWARP_DATA_DIR_MOVIELENS names no folder")

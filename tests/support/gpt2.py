@@ -19,14 +19,14 @@ _TEXT = (
 ) * 4
 
 
-def model_folder():
+def model_folder(model=MODEL):
     """Downloads the model if need be. Skips the test if that fails."""
     import huggingface_hub
 
     try:
-        return huggingface_hub.snapshot_download(MODEL, allow_patterns=_FILES)
+        return huggingface_hub.snapshot_download(model, allow_patterns=_FILES)
     except OSError as error:
-        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
+        pytest.skip(f"{model} cannot be downloaded: {error}")
 
 
 def captured_tensors():

@@ -2,6 +2,8 @@
 
 name = sidewarp.transformers.register(sw)
 model = AutoModelForCausalLM.from_pretrained("openai-community/gpt2", attn_implementation=name)
+with sidewarp.transformers.SidewarpCache(sw, model.config) as cache:
+    ids = model.generate(**inputs, cache=cache)
 """
 
 import functools
@@ -12,8 +14,9 @@ from transformers.masking_utils import sdpa_mask
 
 from sidewarp import _errors
 from sidewarp._client import Client
+from sidewarp._transformers_cache import SidewarpCache, implementations, new_tokens_of
 
-__all__ = ["register"]
+__all__ = ["SidewarpCache", "register"]
 
 
 def register(client: Client, name: str = "sidewarp", *, timeout: float | None = None) -> str:
@@ -24,6 +27,7 @@ def register(client: Client, name: str = "sidewarp", *, timeout: float | None = 
     AttentionInterface.register(name, functools.partial(_attend, client, timeout))
     # Without a mask function Transformers passes no mask, and padding would be attended to.
     AttentionMaskInterface.register(name, sdpa_mask)
+    implementations.add(name)
     return name
 
 
@@ -41,6 +45,7 @@ def _attend(
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
     position_bias: torch.Tensor | None = None,
+    sliding_window: int | None = None,
     **_: object,
 ) -> tuple[torch.Tensor, None]:
     if dropout or (module.training and (query.requires_grad or value.requires_grad)):
@@ -54,6 +59,9 @@ def _attend(
     mask = None if attention_mask is None else attention_mask[..., : key.shape[2]]
     if position_bias is not None:
         mask = _with_bias(mask, position_bias)
+    if key.is_meta:
+        options = {"scale": scaling, "softcap": softcap, "sinks": s_aux, "timeout": timeout}
+        return new_tokens_of(key, value).attend(query, causal, mask, sliding_window, options), None
     out = client.attention(
         query,
         key,
