@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "kernels/attention.h"
@@ -44,6 +45,11 @@ struct PagedAttentionProblem {
   PageLayout layout;
   std::byte* pool = nullptr;  // On the device. Page n starts n * kPageBytes bytes after this.
   std::span<const CachedSequence> sequences;
+
+  // Only these KV heads, clipped to kv_heads, are appended and attended; nothing else is written.
+  // There is at least one. Their results have the bits that they have in the whole problem.
+  int32_t first_kv_head = 0;
+  int32_t end_kv_head = std::numeric_limits<int32_t>::max();
 };
 
 using PagedAttentionKernel = Kernel<PagedAttentionProblem>;
