@@ -19,7 +19,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kRounds = 5000;
-constexpr int kThreads = 12 * 1024 / sizeof(float4);
+constexpr int kThreads = (12 << 10) / sizeof(float4);
 
 struct Shared {
   alignas(256) std::atomic<int> question;
