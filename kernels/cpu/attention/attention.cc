@@ -17,8 +17,8 @@ constexpr double kLeastPooledMultiplyAdds = 2e6;
 constexpr int64_t kLeastPooledAppendElements = int64_t{1} << 18;
 
 // How the two kinds of problem differ.
-const AttentionProblem& StepOf(const AttentionProblem& problem) { return problem; }
-const AttentionProblem& StepOf(const PagedAttentionProblem& problem) { return problem.step; }
+const AttentionProblem& StepOf(const AttentionProblem* problem) { return *problem; }
+const AttentionProblem& StepOf(const PagedAttentionProblem* problem) { return problem->step; }
 
 int64_t CachedKeys(const AttentionProblem&, int64_t) { return 0; }
 int64_t CachedKeys(const PagedAttentionProblem& problem, int64_t sequence) {
@@ -44,7 +44,7 @@ bool WorthWakingThePool(std::span<const Problem* const> problems) {
   constexpr double kOverhead = 8;
   double multiply_adds = 0;
   for (const Problem* problem : problems) {
-    const AttentionProblem& step = StepOf(*problem);
+    const AttentionProblem& step = StepOf(problem);
     for (int64_t i = 0; i < step.batch; ++i) {
       const Sequence sequence = SequenceOf(step, i);
       if (sequence.queries == 0) continue;
@@ -79,14 +79,14 @@ class Attention final : public Kernel<Problem> {
     int64_t blocks = 0;
     for (size_t i = 0; i < problems.size(); ++i) {
       starts[i] = blocks;
-      blocks += BlockCount(StepOf(*problems[i]));
+      blocks += BlockCount(StepOf(problems[i]));
     }
 
     const auto attend = [&](uint64_t task, size_t worker) {
       const auto number = static_cast<int64_t>(task);
       const auto start = std::ranges::upper_bound(starts, number) - 1;
       const Problem& problem = *problems[start - starts.begin()];
-      const Block block = BlockOf(StepOf(problem), number - *start);
+      const Block block = BlockOf(StepOf(&problem), number - *start);
       if (block.rows > 0) Attend(problem, block, scratch_[worker]);
     };
     RunTasks(blocks, WorthWakingThePool(problems), attend);
