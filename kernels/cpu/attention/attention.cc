@@ -29,6 +29,7 @@ void Attend(const AttentionProblem& problem, const Block& block, Scratch& scratc
   AttendBlock(problem, block, nullptr, scratch);
 }
 void Attend(const PagedAttentionProblem& problem, Block block, Scratch& scratch) {
+  if (block.kv_head < problem.first_kv_head || block.kv_head >= problem.end_kv_head) return;
   const CachedSequence& cached = problem.sequences[block.sequence.index];
   const Pages pages(problem, block.sequence.index);
   AttentionProblem scaled = problem.step;

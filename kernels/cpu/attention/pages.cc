@@ -47,7 +47,8 @@ void AppendToken(const PagedAttentionProblem& problem, int64_t token) {
   const CachedSequence& cached = problem.sequences[sequence];
   const int64_t position = cached.length + token - *start;
   const Pages pages(problem, sequence);
-  for (int32_t head = 0; head < step.kv_heads; ++head) {
+  const int32_t end_head = std::min(problem.end_kv_head, step.kv_heads);
+  for (int32_t head = problem.first_kv_head; head < end_head; ++head) {
     StoreRow(problem, step.k, token, head, step.head_dim, cached.key_scale,
              pages.Key(position, head));
     StoreRow(problem, step.v, token, head, step.value_dim, cached.value_scale,

@@ -34,7 +34,7 @@ class Pages {
   const CachedSequence& cached_;
 };
 
-// Writes a token of the problem's k and v, all its heads, to its sequence's pages.
+// Writes a token of the problem's k and v, for its range of heads, to its sequence's pages.
 void AppendToken(const PagedAttentionProblem& problem, int64_t token);
 
 }  // namespace sidewarp::kernels::cpu
