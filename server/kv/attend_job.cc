@@ -171,6 +171,7 @@ absl::StatusOr<std::unique_ptr<AttendJob>> AttendJob::Admit(AttendRequest& reque
   job->has_result_ = request.has_queries;
   if (step.dtype == DType::kFloat8E4M3) {
     job->kind = {.kernel = &kAttendOp};  // It has no kernel, and any address of its own will do.
+    job->work.memory_bytes = PriceCopy(format.layout, step.keys, member.info());
   } else if (job->HasWork()) {
     SW_RETURN_IF_ERROR(job->Bind(member.device->paged_attention()));
   }
@@ -195,28 +196,42 @@ absl::Status AttendJob::Launch(std::span<const std::unique_ptr<Job>> batch,
   for (const auto& member : batch) {
     const auto& job = static_cast<const AttendJob&>(*member);
     SW_RETURN_IF_ERROR(CopyPages(job.problem_.pool, job.claim_.copies(), stream));
-    if (kernel_ == nullptr) SW_RETURN_IF_ERROR(job.CopyNewTokens(stream));
+    if (kernel_ == nullptr) SW_RETURN_IF_ERROR(job.CopyNewTokens(0, job.CountPieces(), stream));
     problems.push_back(&job.problem_);
   }
   return kernel_ == nullptr ? absl::OkStatus() : kernel_->Launch(problems, plan, stream);
 }
 
-absl::Status AttendJob::CopyNewTokens(kernels::Stream& stream) const {
+int64_t AttendJob::CountPieces() const {
+  return kernel_ == nullptr ? PiecesOf(problem_.step.keys) : problem_.step.kv_heads;
+}
+
+absl::Status AttendJob::LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory& plan,
+                                     kernels::Stream& stream) const {
+  if (begin == 0) SW_RETURN_IF_ERROR(CopyPages(problem_.pool, claim_.copies(), stream));
+  if (kernel_ == nullptr) return CopyNewTokens(begin, end, stream);
+  PagedAttentionProblem heads = problem_;
+  heads.first_kv_head = static_cast<int32_t>(begin);
+  heads.end_kv_head = static_cast<int32_t>(end);
+  return kernel_->Launch({{&heads}}, plan, stream);
+}
+
+absl::Status AttendJob::CopyNewTokens(int64_t begin, int64_t end, kernels::Stream& stream) const {
   const AttentionProblem& step = problem_.step;
   for (int64_t i = 0; i < step.batch; ++i) {
     const CachedSequence& sequence = problem_.sequences[i];
     const int64_t first = step.key_starts[i];
     // Strides count elements, which here are bytes.
+    const TokenCopy copy = {.direction = TokenCopy::Direction::kToPages,
+                            .pool = problem_.pool,
+                            .layout = problem_.layout,
+                            .sequence = sequence,
+                            .start = sequence.length,
+                            .end = sequence.length + step.key_starts[i + 1] - first,
+                            .k = workspace.device(operands_.k()) + first * step.k.token_stride,
+                            .v = workspace.device(operands_.v()) + first * step.v.token_stride};
     SW_RETURN_IF_ERROR(
-        CopyTokens({.direction = TokenCopy::Direction::kToPages,
-                    .pool = problem_.pool,
-                    .layout = problem_.layout,
-                    .sequence = sequence,
-                    .start = sequence.length,
-                    .end = sequence.length + step.key_starts[i + 1] - first,
-                    .k = workspace.device(operands_.k()) + first * step.k.token_stride,
-                    .v = workspace.device(operands_.v()) + first * step.v.token_stride},
-                   stream));
+        CopyTokens(copy.Part(begin * kPieceTokens - first, end * kPieceTokens - first), stream));
   }
   return absl::OkStatus();
 }

@@ -40,6 +40,10 @@ class AttendJob final : public Job {
   bool HasWork() const override { return problem_.step.queries > 0 || problem_.step.keys > 0; }
   absl::Status Launch(std::span<const std::unique_ptr<Job>> batch, const kernels::PlanMemory& plan,
                       kernels::Stream& stream) const override;
+  // A piece is a KV head, or a run of the tokens that are only copied.
+  int64_t CountPieces() const override;
+  absl::Status LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory& plan,
+                            kernels::Stream& stream) const override;
 
   // Makes the new tokens part of their caches. There is a result if the request had q.
   // REQUIRES: the engine has handed the job back with an OK status.
@@ -47,7 +51,7 @@ class AttendJob final : public Job {
 
  private:
   absl::Status Bind(kernels::PagedAttentionKernel& kernel);
-  absl::Status CopyNewTokens(kernels::Stream& stream) const;
+  absl::Status CopyNewTokens(int64_t begin, int64_t end, kernels::Stream& stream) const;
 
   CacheStore::Claim claim_;
   attention::Operands operands_;

@@ -1,7 +1,6 @@
 #include "server/kv/copies.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "sidewarp/status_macros.h"
 
@@ -14,6 +13,27 @@ absl::Status CopyPages(std::byte* pool, std::span<const PageCopy> copies, kernel
         stream.Copy(pool + copy.to * kPageBytes, pool + copy.from * kPageBytes, kPageBytes));
   }
   return absl::OkStatus();
+}
+
+TokenCopy TokenCopy::Part(int64_t first, int64_t last) const {
+  first = std::clamp<int64_t>(first, 0, end - start);
+  const size_t skipped_rows = first * layout.kv_heads;
+  TokenCopy part = *this;
+  part.start += first;
+  part.end = std::min(start + last, end);
+  part.k += skipped_rows * layout.head_dim * SizeOf(layout.dtype);
+  part.v += skipped_rows * layout.value_dim * SizeOf(layout.dtype);
+  return part;
+}
+
+double PriceCopy(const kernels::PageLayout& layout, int64_t tokens,
+                 const kernels::DeviceInfo& info) {
+  // On a GPU, starting each head's small copies takes far longer than their bytes do.
+  constexpr double kStartSeconds = 3e-6;
+  const double rows = static_cast<double>(tokens) * layout.kv_heads;
+  const double starts = info.is_host ? 0 : 2 * rows / layout.page_tokens;
+  return 2 * rows * (layout.key_row_bytes + layout.value_row_bytes) +
+         starts * kStartSeconds * info.bytes_per_second;
 }
 
 absl::Status CopyTokens(const TokenCopy& copy, kernels::Stream& stream) {

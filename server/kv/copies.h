@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "kernels/device.h"
 #include "kernels/paged_attention.h"
 #include "kernels/stream.h"
 #include "server/kv/cache.h"
@@ -27,7 +28,18 @@ struct TokenCopy {
   int64_t end = 0;
   std::byte* k = nullptr;
   std::byte* v = nullptr;
+
+  // The part from `first` tokens after its start up to `last` tokens after it, both clipped.
+  TokenCopy Part(int64_t first, int64_t last) const;
 };
+
+// A long copy is launched in pieces of this many tokens.
+inline constexpr int64_t kPieceTokens = kernels::kPageTokenStep;
+constexpr int64_t PiecesOf(int64_t tokens) { return (tokens + kPieceTokens - 1) / kPieceTokens; }
+
+// The memory traffic that takes as long as copying `tokens` tokens does.
+double PriceCopy(const kernels::PageLayout& layout, int64_t tokens,
+                 const kernels::DeviceInfo& info);
 
 // It touches those tokens' dims alone, so no stale byte of a page gets out.
 absl::Status CopyTokens(const TokenCopy& copy, kernels::Stream& stream);

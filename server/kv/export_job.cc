@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<ExportJob>> ExportJob::Admit(const ExportRequest&
   job->op = kExportOp;
   job->executor = member.executor.get();
   job->kind = {.kernel = &kExportOp};  // It has no kernel, and any address of its own will do.
-  job->work = {.memory_bytes = 2 * static_cast<double>(workspace.output_bytes())};
+  job->work = {.memory_bytes = PriceCopy(layout, copy.end - copy.start, member.info())};
   return job;
 }
 
@@ -51,6 +51,13 @@ absl::Status ExportJob::Launch(std::span<const std::unique_ptr<Job>> batch,
     SW_RETURN_IF_ERROR(CopyTokens(static_cast<const ExportJob&>(*job).copy_, stream));
   }
   return absl::OkStatus();
+}
+
+int64_t ExportJob::CountPieces() const { return PiecesOf(copy_.end - copy_.start); }
+
+absl::Status ExportJob::LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory&,
+                                     kernels::Stream& stream) const {
+  return CopyTokens(copy_.Part(begin * kPieceTokens, end * kPieceTokens), stream);
 }
 
 ExportResult ExportJob::TakeResult() {

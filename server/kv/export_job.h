@@ -38,6 +38,9 @@ class ExportJob final : public Job {
 
   absl::Status Launch(std::span<const std::unique_ptr<Job>> batch, const kernels::PlanMemory& plan,
                       kernels::Stream& stream) const override;
+  int64_t CountPieces() const override;
+  absl::Status LaunchPieces(int64_t begin, int64_t end, const kernels::PlanMemory& plan,
+                            kernels::Stream& stream) const override;
 
   // REQUIRES: the engine has handed the job back with an OK status.
   ExportResult TakeResult();

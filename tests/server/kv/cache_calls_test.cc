@@ -1,11 +1,13 @@
 // The rules of KV caches that the model test does not reach: overlap, limits and bad requests.
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <deque>
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <random>
 #include <thread>
 
 #include "gmock/gmock.h"
@@ -149,6 +151,49 @@ TEST_F(KvCacheTest, ForksStepInOneLaunchAndACancelledOneIsAsItWas) {
   EXPECT_EQ(services_.executor().launches(), launches + std::ssize(blockers) + 1);
   EXPECT_EQ(used_pages(), 3);
   EXPECT_THAT(Values(first), ElementsAre(2));
+}
+
+// In the next two a short call comes first, which makes the engine cut up the long ones.
+TEST_F(KvCacheTest, APrefillInSlicesCopiesItsSharedPageOnce) {
+  const std::string parent = Create(WideSpec());
+  Must(Import(parent, 0, 1));
+  const std::string id = Fork(parent);
+  constexpr int64_t kTokens = 600;
+  v1::CallRequest request = Import(id, 1, kTokens);
+  request.mutable_attend_kv_cache()->mutable_steps(0)->set_queries(kTokens);
+  SetTokens(*OptionsOf(request).mutable_q(), std::vector<float>(kTokens));
+  const std::vector<float> out = FloatsOf(Must(request).attend_kv_cache().attention().out());
+  const std::vector<float> values = FloatsOf(Must(ExportRequest(id)).export_kv_cache().v());
+  ASSERT_EQ(out.size(), kTokens * kTokenFloats);
+  for (size_t i = 0; i < out.size(); ++i) {
+    const size_t position = i / kTokenFloats + 1;
+    ASSERT_EQ(2 * out[i], position) << i;
+    ASSERT_EQ(values[i + kTokenFloats], position) << i;
+  }
+  EXPECT_THAT(Values(parent), ElementsAre(0));
+}
+
+TEST_F(KvCacheTest, Float8GoesInAndOutInSlicesUnchanged) {
+  Must(OneBagLookup({0}));
+  constexpr int64_t kManyHeads = 1024;
+  const v1::KvCacheSpec spec = SpecOf(1, kManyHeads, 1, v1::DATA_TYPE_FLOAT8_E4M3);
+  const std::string first = Create(spec), second = Create(spec);
+  std::vector<std::byte> bytes(200 * kManyHeads);
+  std::ranges::generate(
+      bytes, [random = std::mt19937()]() mutable { return static_cast<std::byte>(random()); });
+  v1::CallRequest request = AttendRequest(0, {{first, 0, 0, 70}, {second, 0, 0, 130}});
+  SetTensor(*OptionsOf(request).mutable_k(), DType::kFloat8E4M3, {200, kManyHeads, 1}, bytes);
+  std::ranges::reverse(bytes);
+  SetTensor(*OptionsOf(request).mutable_v(), DType::kFloat8E4M3, {200, kManyHeads, 1}, bytes);
+  Must(request);
+  absl::Cord keys, values;
+  for (const std::string& id : {first, second}) {
+    const v1::CallResponse response = Must(ExportRequest(id));
+    keys.Append(response.export_kv_cache().k().data());
+    values.Append(response.export_kv_cache().v().data());
+  }
+  EXPECT_TRUE(keys == OptionsOf(request).k().data());
+  EXPECT_TRUE(values == OptionsOf(request).v().data());
 }
 
 TEST_F(KvCacheTest, PagesOutliveTheirCacheUntilTheDeviceIsDone) {
