@@ -3,6 +3,7 @@ sidewarp_library(sidewarp_kernel_interface
   PUBLIC sidewarp_common)
 
 add_subdirectory(cpu)
+add_subdirectory(cuda/mma)
 add_subdirectory(wave)
 
 sidewarp_library(sidewarp_kernels

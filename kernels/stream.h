@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels {
 
@@ -37,12 +38,11 @@ class Stream {
   // REQUIRES: both pitches are at least row_bytes and below 2^31.
   virtual absl::Status CopyRows(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                                 size_t row_bytes, size_t rows) {
-    absl::Status status;
-    for (size_t row = 0; row < rows && status.ok(); ++row) {
-      status = Copy(static_cast<std::byte*>(to) + row * to_pitch,
-                    static_cast<const std::byte*>(from) + row * from_pitch, row_bytes);
+    for (size_t row = 0; row < rows; ++row) {
+      SW_RETURN_IF_ERROR(Copy(static_cast<std::byte*>(to) + row * to_pitch,
+                              static_cast<const std::byte*>(from) + row * from_pitch, row_bytes));
     }
-    return status;
+    return absl::OkStatus();
   }
   virtual absl::Status Record(Event& event) = 0;
   // Holds back this stream's later work until `event` is reached.

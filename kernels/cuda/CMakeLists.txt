@@ -9,4 +9,4 @@ add_subdirectory(lookup)
 sidewarp_library(sidewarp_cuda
   SOURCES cuda_device.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE sidewarp_cuda_runtime sidewarp_hopper sidewarp_cuda_lookup)
+  PRIVATE sidewarp_cuda_runtime sidewarp_hopper sidewarp_cuda_lookup sidewarp_cuda_mma)

@@ -7,8 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/hopper/attention.h"
 #include "kernels/cuda/lookup/lookup.h"
+#include "kernels/cuda/mma/backend.h"
+#include "kernels/cuda/mma/kernels.h"
 #include "kernels/cuda/runtime.h"
-#include "kernels/missing_kernel.h"
+#include "kernels/fallback_kernel.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::cuda {
@@ -113,10 +115,12 @@ absl::StatusOr<size_t> SizeOfAllocation(void* data) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const Gpu& gpu, DeviceInfo info, std::unique_ptr<AttentionKernel> attention,
+             std::unique_ptr<PagedAttentionKernel> paged_attention,
              std::unique_ptr<LookupKernel> lookup)
       : gpu_(gpu),
         info_(std::move(info)),
         attention_(std::move(attention)),
+        paged_attention_(std::move(paged_attention)),
         lookup_(std::move(lookup)) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -183,14 +187,14 @@ class CudaDevice final : public Device {
   }
 
   AttentionKernel& attention() override { return *attention_; }
-  PagedAttentionKernel& paged_attention() override { return paged_attention_; }
+  PagedAttentionKernel& paged_attention() override { return *paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
 
  private:
-  MissingKernel<PagedAttentionProblem> paged_attention_{"this backend keeps no KV caches"};
   const Gpu gpu_;
   const DeviceInfo info_;
   const std::unique_ptr<AttentionKernel> attention_;
+  const std::unique_ptr<PagedAttentionKernel> paged_attention_;
   const std::unique_ptr<LookupKernel> lookup_;
 };
 
@@ -234,23 +238,25 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
                      .uuid = std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
                      .flops_per_second = 4.5e12 * gpu.multiprocessors,
                      .bytes_per_second = 2e10 * gpu.multiprocessors};
-  std::unique_ptr<AttentionKernel> attention;
+  SW_ASSIGN_OR_RETURN(mma::Backend plain, mma::MakeBackend(gpu));
+  std::unique_ptr<AttentionKernel> attention = mma::MakeAttention(std::move(plain));
   if (properties.major == 9) {
     info.backend = "hopper";
     info.reason = absl::StrCat(capability, " has wgmma and TMA");
-    SW_ASSIGN_OR_RETURN(attention, MakeHopperAttention(gpu));
+    SW_ASSIGN_OR_RETURN(std::unique_ptr<AttentionKernel> hopper, MakeHopperAttention(gpu));
+    attention =
+        std::make_unique<FallbackKernel<AttentionProblem>>(std::move(hopper), std::move(attention));
   } else {
     info.backend = "cuda";
-    info.reason = absl::StrCat(capability, " runs lookups; attention needs 9.0");
-    attention = std::make_unique<MissingKernel<AttentionProblem>>(absl::StrCat(
-        "attention on a GPU needs compute capability 9.0, and this one has ", capability));
+    info.reason = absl::StrCat(capability, " has mma.sync and cp.async");
   }
+  SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
   SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));
   size_t total_bytes = 0;
   SW_RETURN_IF_ERROR(
       ToStatus(cudaMemGetInfo(&info.free_memory_bytes, &total_bytes), "cudaMemGetInfo"));
   return std::make_unique<CudaDevice>(gpu, std::move(info), std::move(attention),
-                                      std::move(lookup));
+                                      mma::MakePagedAttention(std::move(paged)), std::move(lookup));
 }
 
 }  // namespace sidewarp::kernels::cuda

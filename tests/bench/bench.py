@@ -12,12 +12,13 @@ import torch
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
 import attention_bench
+import decode_bench
 import lookup_bench
 import served_bench
 from harness import Harness
 from report import print_table
 
-_PARTS = ("attention", "lookup", "grpc", "lane", "python", "idle")
+_PARTS = ("attention", "decode", "lookup", "grpc", "lane", "python", "idle")
 
 
 def main():
@@ -39,6 +40,7 @@ def main():
     with served_bench.Served(args.build / "bin", args.device, args.seconds, table_rows) as served:
         parts = {
             "attention": ("Attention kernels", lambda: attention_bench.rows(harness())),
+            "decode": ("KV cache kernels", lambda: decode_bench.rows(harness())),
             "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),
             "grpc": ("Served over gRPC", served.grpc_rows),
             "lane": ("Served on the lane", served.lane_rows),

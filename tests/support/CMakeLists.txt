@@ -1,6 +1,7 @@
 sidewarp_library(sidewarp_device_test
   SOURCES device_test.cc
-  PUBLIC sidewarp_kernels GTest::gtest)
+  PUBLIC sidewarp_kernels GTest::gtest
+  PRIVATE sidewarp_emulator)
 
 sidewarp_library(sidewarp_test_services
   SOURCES fake_gpu.cc raw_lane.cc test_services.cc

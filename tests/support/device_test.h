@@ -16,6 +16,8 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
 
   // Shared by all tests of the process, since opening a GPU is slow.
   kernels::Device& device() { return *device_; }
+  // Whether it is the mma.sync kernel on the host, which is slow.
+  bool emulated() const { return GetParam() == "emulated"; }
 
  private:
   kernels::Device* device_ = nullptr;
@@ -23,6 +25,10 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
 
 #define SW_INSTANTIATE_ON_DEVICES(suite)                                     \
   INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values("cpu", "cuda"), \
+                           [](const auto& test) { return test.param; })
+
+#define SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(suite)                                    \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values("cpu", "cuda", "emulated"), \
                            [](const auto& test) { return test.param; })
 
 }  // namespace sidewarp::testing

@@ -12,6 +12,7 @@
 
 #include "kernels/blocking_runner.h"
 #include "tests/kernels/attention/attention_case.h"
+#include "tests/kernels/attention/comparisons.h"
 #include "tests/kernels/attention/random_case.h"
 #include "tests/support/device_test.h"
 
@@ -22,22 +23,10 @@ inline constexpr DType kAttentionTypes[] = {DType::kFloat32, DType::kFloat16, DT
 
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-using Result = AttentionResult<float>;
-
 // Runs the cases in one launch for each class, and checks that nothing but outputs is written.
 absl::StatusOr<std::vector<Result>> SolveFused(kernels::AttentionKernel& kernel,
                                                kernels::BlockingRunner& runner,
                                                std::span<const AttentionCase> cases);
-
-::testing::AssertionResult SameBits(const Result& first, const Result& second);
-
-// Each element is within `slack` plus one unit in its last place, as `dtype` would hold it. NaNs
-// and infinities must match. `heads` and `dim` place an element in the failure's message.
-::testing::AssertionResult Near(std::span<const float> actual, std::span<const double> expected,
-                                DType dtype, double slack, int64_t heads, int64_t dim);
-
-// At most twice the error of plain attention in the input's type, plus an ulp of the output.
-void ExpectAccurate(const AttentionCase& test, const Result& result);
 
 // One sequence and head, scale 1, without inputs.
 AttentionCase SimpleCase(std::string name, DType dtype, int32_t dim, int64_t queries, int64_t keys);

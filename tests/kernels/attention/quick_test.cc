@@ -202,7 +202,7 @@ TEST_P(AttentionQuickTest, AFewRandomCases) {
   ExpectAccurateAndIndependent(Draw(12, 8, std::nullopt));
 }
 
-SW_INSTANTIATE_ON_DEVICES(AttentionQuickTest);
+SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionQuickTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

@@ -72,7 +72,7 @@ TEST_P(AttentionRandomTest, NansInOtherSequencesHaveNoEffect) {
   }
 }
 
-SW_INSTANTIATE_ON_DEVICES(AttentionRandomTest);
+SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionRandomTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

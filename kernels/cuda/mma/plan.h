@@ -1,0 +1,130 @@
+// What the host tells the GPU about one launch of the mma.sync attention kernel.
+#ifndef SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
+#define SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/finish_signal.h"
+#include "sidewarp/dtype.h"
+#include "sidewarp/narrow_float.h"
+
+namespace sidewarp::kernels::mma {
+
+// Bounds a sequence's keys and rows, and a launch's blocks, so that sums of two fit 32 bits.
+inline constexpr int32_t kMaxCount = 1 << 30;
+
+// The kernel that only appends.
+inline constexpr int kAppendThreads = 128;
+inline constexpr int kAppendTokens = 32;  // Of one KV head, in a block.
+
+// Strides count bytes.
+struct Strided {
+  constexpr std::byte* At(int sequence, int token, int head) const {
+    return data + sequence * sequence_stride + token * token_stride + head * head_stride;
+  }
+
+  std::byte* data;
+  int64_t sequence_stride;
+  int64_t token_stride;
+  int64_t head_stride;
+};
+
+// PageLayout, and where one sequence's pages are.
+struct Pages {
+  std::byte* pool;      // Null if there are no pages, and all keys are in k and v.
+  uint32_t numbers_at;  // In bytes from the start of the plan.
+  int32_t first_token;
+  int32_t page_tokens;
+  int32_t page_heads;
+  int32_t block_pages;
+  int32_t key_row_bytes;
+  int32_t value_row_bytes;
+};
+
+// std::clamp, which takes references, leaves its arguments on a GPU's stack.
+constexpr int Clamp(int value, int least, int most) {
+  return value < least ? least : value > most ? most : value;
+}
+
+struct KeyRange {
+  int32_t begin;
+  int32_t end;
+};
+
+// One sequence, or several of one length. It is complete, so that a block needs one read to know
+// its job. An item is a tile of rows of one KV head, and has a block for each of its splits.
+struct alignas(16) Segment {
+  // The keys that the window shows a query. Both ends rise with the query.
+  constexpr KeyRange Window(int query) const {
+    return {Clamp(query + window.begin, 0, keys), Clamp(query + window.end, 0, keys)};
+  }
+
+  int32_t first_block;
+  int32_t queries;
+  int32_t keys;
+  int32_t stored_keys;  // The keys from here on are in k and v, and have yet to be appended.
+  int32_t first_kv_head;
+  int32_t kv_heads;  // From the first on.
+  int32_t group;     // Query heads to a KV head.
+  int32_t head_dim;
+  int32_t value_dim;
+  int32_t row_tiles;
+  int32_t splits;
+  // If split: where in the Scratch its items' counters and its blocks' partial results start.
+  int32_t first_counter;
+  int32_t first_partial;
+
+  KeyRange window;   // Of query 0, reaching beyond the keys.
+  int64_t position;  // Of query 0.
+  float scale;       // Includes key_scale.
+  float softcap;
+  float key_scale;
+  float value_scale;
+
+  Strided q, k, v, out;
+  Strided lse, mask;  // Their data may be null.
+  int64_t mask_key_stride;
+  const float* alibi_slopes;
+  const float* sinks;
+  Pages pages;
+
+  DType dtype;  // Of q, k and v.
+  DType stored_dtype;
+  DType out_dtype;
+  DType mask_dtype;
+  RoundMode round_mode;
+  bool aligned;  // Whether all rows of keys and values start at multiples of 16 bytes.
+};
+
+// The floats that a block of a split item leaves: for each row, its values in whole quads, and
+// then a quad with the softmax's totals.
+constexpr int PartialRowFloats(int value_dim) { return (value_dim + 3) / 4 * 4 + 4; }
+
+// Device memory that all launches use in turn.
+struct Scratch {
+  static constexpr int kCounters = 1 << 15;
+  static constexpr int kPartialFloats = 8 << 20;
+
+  uint64_t finished_blocks;      // For the FinishSignal.
+  uint32_t counters[kCounters];  // How many of an item's splits are done. 0 between launches.
+  alignas(16) float partials[kPartialFloats];
+};
+
+// The kernels' argument. A plan is lists of page numbers and of Segments. A small one travels in
+// the argument itself, so that nothing has to be copied before the launch.
+struct Arguments {
+  static constexpr size_t kInlineBytes = 4032;
+
+  const std::byte* plan;  // In device memory, or null for inline_plan.
+  Scratch* scratch;
+  FinishSignal finish;  // Of each item, only the block that writes its rows counts.
+  uint32_t segments_at;
+  int32_t segment_count;
+  int32_t first_item;  // Other than 0 where one segment takes several launches.
+  alignas(Segment) std::byte inline_plan[kInlineBytes];
+};
+static_assert(sizeof(Arguments) <= 4096);
+
+}  // namespace sidewarp::kernels::mma
+
+#endif  // SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_

@@ -1,0 +1,186 @@
+#include "kernels/cuda/mma/planner.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/log/check.h"
+#include "sidewarp/status_macros.h"
+
+namespace sidewarp::kernels::mma {
+namespace {
+
+// With more rows, reading the keys again for each 16 costs more than a tall tile's idle warps.
+constexpr int kMaxDecodeRows = 32;
+// More new tokens than this would hold up the few blocks that append them.
+constexpr int kMaxOwnAppend = 16;
+// In a larger launch the fences would cost more than a FinishSignal saves.
+constexpr int kMaxSignalItems = 256;
+
+// These decide a result's bits, so they do not depend on the GPU.
+constexpr int64_t kWantedBlocks = 256;
+constexpr int kMinSplitKeys = 128;
+constexpr int kMaxSplitKeys = 2048;
+constexpr int kPlainSplitKeys = 512;
+constexpr int kTallFactor = 4;  // A tall tile leaves more to merge, so its splits are longer.
+constexpr int kMaxSplits = 64;
+
+constexpr int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
+
+// What the splits of one item leave in the Scratch.
+int64_t PartialFloats(const Segment& segment, const Tiling& tiling) {
+  return int64_t{segment.splits} * std::min(segment.queries * segment.group, tiling.tile_rows()) *
+         PartialRowFloats(segment.value_dim);
+}
+
+}  // namespace
+
+size_t TilingFor(DType stored, int dim, int64_t rows) {
+  const bool tall = rows > kMaxDecodeRows && stored != DType::kFloat32;
+  const auto* found = std::ranges::find_if(kTilings, [&](const Tiling& tiling) {
+    return tiling.stored == stored && tiling.dim >= dim && tiling.tall == tall;
+  });
+  CHECK(found != kTilings.end());
+  return found - kTilings.begin();
+}
+
+void Planner::Begin(const PlanMemory& memory) {
+  memory_ = memory;
+  bytes_ = 0;
+  runs_.clear();
+  for (Queue* queue : {&appends_, &decodes_, &prompts_}) {
+    queue->entries.clear();
+    queue->ended = 0;
+  }
+}
+
+uint32_t Planner::AddPageNumbers(std::span<const uint32_t> numbers) {
+  const size_t at = bytes_;
+  std::ranges::copy(numbers, reinterpret_cast<uint32_t*>(memory_.host + at));
+  bytes_ += numbers.size_bytes();
+  return static_cast<uint32_t>(at);
+}
+
+void Planner::Add(const Segment& segment, int32_t sequences) {
+  const int32_t new_tokens = segment.keys - segment.stored_keys;
+  const bool appends_first = new_tokens > (segment.queries > 0 ? kMaxOwnAppend : 0);
+  if (appends_first) {
+    appends_.kernel = kAppendKernel;
+    appends_.entries.push_back({segment, segment.kv_heads * DivideUp(new_tokens, kAppendTokens)});
+    appends_.entries.back().segment.splits = 1;
+  }
+  if (segment.queries == 0) return;
+
+  const int32_t rows = segment.queries * segment.group;
+  const size_t kernel =
+      TilingFor(segment.stored_dtype, std::max(segment.head_dim, segment.value_dim), rows);
+  const Tiling& tiling = kTilings[kernel];
+  Queue& queue = tiling.tall ? prompts_ : decodes_;
+  queue.kernel = kernel;
+  Entry& entry = queue.entries.emplace_back(segment);
+  if (appends_first) entry.segment.stored_keys = segment.keys;
+  entry.segment.row_tiles = static_cast<int32_t>(DivideUp(rows, tiling.tile_rows()));
+  entry.items = int64_t{sequences} * segment.kv_heads * entry.segment.row_tiles;
+  const int32_t last_tile_query = std::max(rows - tiling.tile_rows(), 0) / segment.group;
+  entry.keys = segment.Window(segment.queries - 1).end - segment.Window(last_tile_query).begin;
+}
+
+void Planner::EndProblem(int32_t first_kv_head, int32_t end_kv_head) {
+  for (Queue* queue : {&appends_, &decodes_, &prompts_}) {
+    const std::span<Entry> entries = std::span(queue->entries).subspan(queue->ended);
+    queue->ended = queue->entries.size();
+    if (queue != &appends_) Split(entries, kTilings[queue->kernel]);
+    for (Entry& entry : entries) {
+      entry.items = entry.items / entry.segment.kv_heads * (end_kv_head - first_kv_head);
+      entry.segment.first_kv_head = first_kv_head;
+      entry.segment.kv_heads = end_kv_head - first_kv_head;
+    }
+  }
+}
+
+void Planner::Split(std::span<Entry> entries, const Tiling& tiling) {
+  int64_t all_keys = 0;
+  for (const Entry& entry : entries) all_keys += entry.items * entry.keys;
+  for (Entry& entry : entries) {
+    const bool few_rows = entry.segment.row_tiles <= kMaxDecodeRows / kFragmentRows;
+    int64_t splits = 1;
+    if (entry.segment.pages.pool == nullptr) {
+      // Any part of a plain problem's batch and heads must give the bits of the whole.
+      if (few_rows) splits = entry.keys / (kPlainSplitKeys * (tiling.tall ? kTallFactor : 1));
+    } else if (entry.keys > 0) {
+      // A small problem is cut until it fills a large GPU once. A large decode is cut too, so that
+      // the GPU does not end on a few long blocks.
+      splits = entry.keys * kWantedBlocks / all_keys;
+      if (few_rows && !tiling.tall) splits = std::max<int64_t>(splits, entry.keys / kMaxSplitKeys);
+      splits =
+          std::min<int64_t>(splits, entry.keys / (kMinSplitKeys * (tiling.tall ? kTallFactor : 1)));
+    }
+    entry.segment.splits = static_cast<int32_t>(std::clamp<int64_t>(splits, 1, kMaxSplits));
+  }
+}
+
+void Planner::WriteRuns(Queue& queue) {
+  bool open = false;  // Whether the last run can take another segment.
+  for (Entry& entry : queue.entries) {
+    Segment& segment = entry.segment;
+    // What each of its items needs.
+    const int64_t counters = segment.splits > 1 ? 1 : 0;
+    const int64_t floats = counters > 0 ? PartialFloats(segment, kTilings[queue.kernel]) : 0;
+    const auto room_in = [&](const Run& run) {
+      if (counters == 0) return kMaxCount - run.blocks;
+      return std::min({(kMaxCount - run.blocks) / segment.splits, Scratch::kCounters - run.counters,
+                       (Scratch::kPartialFloats - run.partial_floats) / floats});
+    };
+    const Run fresh = {.kernel = queue.kernel, .segments_at = static_cast<uint32_t>(bytes_)};
+    if (!open || room_in(runs_.back()) < entry.items) runs_.push_back(fresh);
+    segment.first_block = static_cast<int32_t>(runs_.back().blocks);
+    segment.first_counter = static_cast<int32_t>(runs_.back().counters);
+    segment.first_partial = static_cast<int32_t>(runs_.back().partial_floats);
+    std::memcpy(memory_.host + bytes_, &segment, sizeof segment);
+    bytes_ += sizeof segment;
+
+    for (int64_t done = 0; done < entry.items;) {
+      if (done > 0) runs_.push_back(fresh);
+      Run& run = runs_.back();
+      const int64_t items = std::min(entry.items - done, room_in(run));
+      ++run.segments;
+      run.first_item = static_cast<int32_t>(done);
+      run.items += items;
+      run.blocks += items * segment.splits;
+      run.counters += items * counters;
+      run.partial_floats += items * floats;
+      open = done == 0;
+      done += items;
+    }
+  }
+}
+
+absl::Status Planner::Launch(Stream& stream) {
+  bytes_ = DivideUp(static_cast<int64_t>(bytes_), alignof(Segment)) * alignof(Segment);
+  for (Queue* queue : {&appends_, &decodes_, &prompts_}) WriteRuns(*queue);
+
+  Arguments arguments;  // Most of it is never read, and clearing it would take time.
+  arguments.scratch = backend_.scratch;
+  arguments.plan = nullptr;
+  if (bytes_ <= Arguments::kInlineBytes) {
+    std::memcpy(arguments.inline_plan, memory_.host, bytes_);
+  } else {
+    SW_RETURN_IF_ERROR(stream.Copy(memory_.device, memory_.host, bytes_));
+    arguments.plan = memory_.device;
+  }
+  for (const Run& run : runs_) {
+    arguments.segments_at = run.segments_at;
+    arguments.segment_count = run.segments;
+    arguments.first_item = run.first_item;
+    arguments.finish = {};
+    if (memory_.finish != nullptr && &run == &runs_.back() && run.items <= kMaxSignalItems) {
+      *memory_.finish = FinishState::kPromised;
+      arguments.finish = {memory_.finish, &backend_.scratch->finished_blocks,
+                          static_cast<uint64_t>(run.items)};
+    }
+    SW_RETURN_IF_ERROR(
+        backend_.launch(run.kernel, arguments, static_cast<int>(run.blocks), stream));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sidewarp::kernels::mma

@@ -1,0 +1,86 @@
+// Turns sequences into launches of the mma.sync kernels.
+#ifndef SIDEWARP_KERNELS_CUDA_MMA_PLANNER_H_
+#define SIDEWARP_KERNELS_CUDA_MMA_PLANNER_H_
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "kernels/cuda/mma/plan.h"
+#include "kernels/cuda/mma/tiling.h"
+#include "kernels/kernel.h"
+
+namespace sidewarp::kernels::mma {
+
+// Kernels are numbered as kTilings, and after them comes the one that only appends.
+inline constexpr size_t kAppendKernel = kTilings.size();
+
+struct Backend {
+  Scratch* scratch = nullptr;  // In device memory, with its counters at 0.
+  // Starts `blocks` blocks, each of which calls Attend or AppendOnly of block.h.
+  absl::AnyInvocable<absl::Status(size_t kernel, const Arguments& arguments, int blocks,
+                                  Stream& stream)>
+      launch;
+};
+
+// The tiling for a sequence with this many rows to a KV head.
+size_t TilingFor(DType stored, int dim, int64_t rows);
+
+// Collects the problems of a launch, all of one stored type and width of tiling.
+class Planner {
+ public:
+  explicit Planner(Backend backend) : backend_(std::move(backend)) {}
+
+  // Starts over.
+  void Begin(const PlanMemory& memory);
+
+  // Returns where in the plan it has put them.
+  uint32_t AddPageNumbers(std::span<const uint32_t> numbers);
+  // Adds `sequences` of one length. Their blocks, tiles and splits are filled in here.
+  void Add(const Segment& segment, int32_t sequences = 1);
+  // Splits what has been added since the last call, by looking at nothing else.
+  // Then keeps only these KV heads of it.
+  void EndProblem(int32_t first_kv_head, int32_t end_kv_head);
+
+  // Takes one launch for decodes. Prompts take one to append and one to attend. Further ones follow
+  // only if the splits of all problems overflow the Scratch.
+  absl::Status Launch(Stream& stream);
+
+ private:
+  struct Entry {
+    Segment segment;
+    int64_t items = 0;  // For the append, blocks.
+    int32_t keys = 0;   // That an item attends to, at most.
+  };
+  // What one kernel has to do.
+  struct Queue {
+    size_t kernel = 0;
+    std::vector<Entry> entries;
+    size_t ended = 0;  // How many belong to earlier problems.
+  };
+  struct Run {
+    size_t kernel = 0;
+    uint32_t segments_at = 0;
+    int32_t segments = 0;
+    int32_t first_item = 0;
+    int64_t items = 0;
+    int64_t blocks = 0;
+    int64_t counters = 0;
+    int64_t partial_floats = 0;
+  };
+
+  static void Split(std::span<Entry> entries, const Tiling& tiling);
+  void WriteRuns(Queue& queue);
+
+  Backend backend_;
+  PlanMemory memory_;
+  size_t bytes_ = 0;
+  Queue appends_, decodes_, prompts_;
+  std::vector<Run> runs_;
+};
+
+}  // namespace sidewarp::kernels::mma
+
+#endif  // SIDEWARP_KERNELS_CUDA_MMA_PLANNER_H_

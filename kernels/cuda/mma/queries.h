@@ -1,0 +1,107 @@
+// Brings a block's rows of queries into shared memory.
+#ifndef SIDEWARP_KERNELS_CUDA_MMA_QUERIES_H_
+#define SIDEWARP_KERNELS_CUDA_MMA_QUERIES_H_
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/cuda/mma/block_memory.h"
+
+namespace sidewarp::kernels::mma {
+
+// Starts the copies. The rows that the tile has too many become zeros.
+template <class C>
+SW_WAVE_FN void LoadQueries(const Work& work, Shared<C>& shared) {
+  constexpr int kPieces = Shared<C>::QueryTile::kPieces;
+  const Segment& segment = shared.segment;
+  const bool one_byte = C::kFloat8 && segment.dtype == DType::kFloat8E4M3;
+  const int row_bytes = segment.head_dim * (one_byte ? 1 : C::kOperandBytes);
+#pragma unroll 1
+  for (unsigned i = ThreadIndex(); i < C::kTileRows * kPieces; i += C::kThreads) {
+    const int row = static_cast<int>(i / kPieces);
+    const int piece = static_cast<int>(i % kPieces);
+    std::byte* to = shared.in.queries.Piece(row, piece);
+    if (row >= work.rows) {
+      As<Words>(to) = {};
+      continue;
+    }
+    const int query = (work.first_row + row) / segment.group;
+    const int head = (work.kv_head - query) * segment.group + work.first_row + row;
+    CopyPiece(to, segment.q.At(work.sequence, query, head) + piece * kPieceBytes,
+              BytesInPiece(row_bytes, piece));
+  }
+}
+
+// The last threads do it, so that their loads overlap those of the append, which the first do.
+template <class C>
+SW_WAVE_FN void DescribeRows(const Work& work, Shared<C>& shared) {
+  static_assert(C::kTileRows <= C::kThreads);
+  const Segment& segment = shared.segment;
+  const int row = C::kThreads - 1 - ThreadIndex();
+  if (row >= C::kTileRows) return;
+  const int number = work.first_row + std::min(row, work.rows - 1);
+  const int query = number / segment.group;
+  const int head = (work.kv_head - query) * segment.group + number;
+  shared.rows[row] = {
+      .query = query,
+      .factor = segment.scale,
+      .alibi_slope = segment.alibi_slopes != nullptr ? segment.alibi_slopes[head] : 0,
+      .sink = segment.sinks != nullptr ? segment.sinks[head] : -INFINITY};
+}
+
+// For float8 keys, turns the queries into float16, each row scaled by the power of two that brings
+// it to the top of that type's range. Of each 16 dims, the first two of every four go to the front,
+// as that is the order in which ldmatrix hands out the keys' bytes.
+template <class C>
+SW_WAVE_FN void NormalizeQueries(Shared<C>& shared) {
+  constexpr int kRowThreads = C::kDim / 16;
+  const DType dtype = shared.segment.dtype;
+  auto& tile = shared.in.queries;
+#pragma unroll 1
+  for (int i = ThreadIndex(); i < C::kTileRows * kRowThreads; i += C::kThreads) {
+    const int row = i / kRowThreads;
+    const int part = i % kRowThreads;
+    Words pairs[2];
+    if (dtype == DType::kFloat8E4M3) {
+      const Words bytes = As<Words>(tile.Piece(row, part));
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const WordPair wide = WidenFloat8(bytes.at[j]);
+        pairs[0].at[j] = wide.at[0];
+        pairs[1].at[j] = wide.at[1];
+      }
+    } else {
+      const Words low = As<Words>(tile.Piece(row, 2 * part));
+      const Words high = As<Words>(tile.Piece(row, 2 * part + 1));
+      pairs[0] = {{low.at[0], low.at[2], high.at[0], high.at[2]}};
+      pairs[1] = {{low.at[1], low.at[3], high.at[1], high.at[3]}};
+    }
+
+    wave::Vector<float, 2> values[8];
+    float largest = 0;
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      values[j] =
+          UnpackPair(pairs[j / 4].at[j % 4], dtype == DType::kBFloat16 ? dtype : C::kOperand);
+      largest = fmaxf(largest, fmaxf(fabsf(values[j].at[0]), fabsf(values[j].at[1])));
+    }
+    uint32_t exponent = std::max(BitsOf(largest) >> 23, 64U);
+#pragma unroll
+    for (int step = 1; step < kRowThreads; step *= 2) {
+      exponent = std::max(exponent, Shuffle(exponent, LaneIndex() ^ step));
+    }
+    const float up = wave::FloatFromBits((2 * 127 + 14 - exponent) << 23);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      pairs[j / 4].at[j % 4] = wave::PackFloat16(values[j].at[0] * up, values[j].at[1] * up);
+    }
+    wave::WaveBarrier();  // Widened rows overwrite what other lanes have read.
+    As<Words>(tile.Piece(row, 2 * part)) = pairs[0];
+    As<Words>(tile.Piece(row, 2 * part + 1)) = pairs[1];
+    if (part == 0) shared.rows[row].factor *= wave::FloatFromBits((exponent - 14) << 23);
+  }
+}
+
+}  // namespace sidewarp::kernels::mma
+
+#endif  // SIDEWARP_KERNELS_CUDA_MMA_QUERIES_H_
