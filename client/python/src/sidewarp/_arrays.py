@@ -104,11 +104,12 @@ def from_torch(name: str, tensor: "torch.Tensor") -> Array:
     dtype = numpy_dtype(name, tensor.dtype)
     carrier = _CARRIERS.get(dtype)
     if carrier is not None:
-        return tensor.detach().view(torch_dtype(carrier)).numpy(force=True).view(dtype)
+        tensor = tensor.view(torch_dtype(carrier))
     try:
-        return tensor.numpy()  # Several times cheaper than forcing.
+        array = tensor.numpy()  # Several times cheaper than forcing.
     except (RuntimeError, TypeError):
-        return tensor.numpy(force=True)
+        array = tensor.numpy(force=True)
+    return array if carrier is None else array.view(dtype)
 
 
 def to_torch(array: Array) -> "torch.Tensor":
