@@ -70,7 +70,7 @@ class DecodeProbe final : public Probe {
     for (const KvStep& step : steps_) {
       if (step_ == 0) failure_.Update(step.cache.Truncate(shape_.length, options_));
     }
-    const size_t token_bytes = shape_.kv_heads * shape_.dim * SizeOf(shape_.dtype);
+    const size_t token_bytes = SizeOf(shape_.dtype) * shape_.kv_heads * shape_.dim;
     const size_t size = shape_.tokens * token_bytes;
     const size_t start = shape_.length * token_bytes + step_ * size;
     for (size_t at = 0; at < request_.k.bytes().size(); at += size) {

@@ -12,7 +12,7 @@
 
 namespace sidewarp {
 
-// How attention calls, lookups and pings travel. Everything else always uses gRPC.
+// How attention, lookups, pings and calls on KV caches travel. Everything else always uses gRPC.
 enum class Transport : uint8_t {
   kAuto,   // The lane if the address is a unix socket that offers one, and otherwise kGrpc.
   kLane,   // Shared memory, or an error.
