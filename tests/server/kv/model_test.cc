@@ -214,8 +214,8 @@ class KvModelTest : public KvFixture, public ::testing::WithParamInterface<Model
       Part& part = parts.emplace_back(Part{&cache});
       part.new_tokens.resize(Below(2) == 0 ? Below(4) : Below(size_t{3} * layout_.page_tokens / 2));
       // No more queries than new tokens, unless the window has freed nothing.
-      const int most = cache.layers[layer].first_token > 0 ? std::ssize(part.new_tokens) : 3;
-      part.queries.resize(import ? 0 : std::min(most, Below(4)));
+      const int64_t most = cache.layers[layer].first_token > 0 ? std::ssize(part.new_tokens) : 3;
+      part.queries.resize(import ? 0 : std::min<int64_t>(most, Below(4)));
       for (int& start : part.new_tokens) start = Below(Numbers::kStarts);
       for (int& start : part.queries) start = Below(Numbers::kStarts);
     }
