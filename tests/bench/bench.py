@@ -18,7 +18,7 @@ import served_bench
 from harness import Harness
 from report import print_table
 
-_PARTS = ("attention", "decode", "lookup", "grpc", "lane", "python", "idle")
+_PARTS = ("attention", "decode", "lookup", "grpc", "lane", "python", "kv", "idle")
 
 
 def main():
@@ -45,6 +45,7 @@ def main():
             "grpc": ("Served over gRPC", served.grpc_rows),
             "lane": ("Served on the lane", served.lane_rows),
             "python": ("Served to Python", served.python_rows),
+            "kv": ("Served KV caches", served.decode_rows),
             "idle": ("An idle server on the CPU", served.idle_rows),
         }
         rows = []

@@ -111,7 +111,7 @@ class Served(contextlib.ExitStack):
         return self.enter_context(self._start("--allow-cuda-ipc", "--host-memory", "1GiB"))
 
     def _start(self, *flags):
-        return Server(*flags, devices=self._device, programs=self._programs)
+        return Server("--kv-memory", "1GiB", *flags, devices=self._device, programs=self._programs)
 
     def _run(self, server, transport, *flags, workload, seconds=None):
         seconds = seconds or self._seconds
