@@ -14,7 +14,7 @@ mkdir -p "$root/bin" "$root/lib" "$dist"
 cp "$build/bin/sidewarp-server" "$build/bin/sidewarp" "$root/bin"
 ldd "$root"/bin/* | awk -v prefix="$prefix/" 'index($3, prefix) == 1 { print $1, $3 }' | sort -u |
   while read -r library path; do cp --dereference "$path" "$root/lib/$library"; done
-"$prefix/bin/strip" --strip-unneeded "$root"/bin/* "$root"/lib/*
+"$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded "$root"/bin/* "$root"/lib/*
 # The loader expands $ORIGIN, not the shell.
 # shellcheck disable=SC2016
 "$prefix/bin/patchelf" --set-rpath '$ORIGIN/../lib' "$root"/bin/* "$root"/lib/*
