@@ -47,6 +47,20 @@ size_t ShareCount(size_t bytes, const Connections& connections) {
   return std::clamp<size_t>(bytes / kLeastShareBytes, 1, connections.size());
 }
 
+using Pieces = std::vector<std::unique_ptr<v1::WriteBufferRequest>>;
+
+void WriteShare(const Connection& connection, const RpcSpec& spec, Pieces pieces,
+                const std::shared_ptr<Outcome>& outcome) {
+  std::shared_ptr<RpcWriter> writer = connection.Stream<v1::WriteBufferResponse>(
+      spec, [](const v1::WriteBufferResponse&) {},
+      [outcome](const absl::Status& status) { outcome->Add(status); });
+  // gRPC copies to the socket on the thread that writes, so each share needs its own.
+  RunSoon([writer = std::move(writer), pieces = std::move(pieces)]() mutable {
+    for (auto& piece : pieces) writer->Write(std::move(piece));
+    writer->Close();
+  });
+}
+
 void ReadRange(const Connection& connection, const RpcSpec& spec, const Placement& range,
                std::span<std::byte> into, const std::shared_ptr<Outcome>& outcome) {
   const auto rest = std::make_shared<std::span<std::byte>>(into);
@@ -99,14 +113,7 @@ void Upload(Transfer transfer) {
   const auto outcome = std::make_shared<Outcome>(transfer);
   size_t total = 0;
   for (const Operand* input : transfer.operands) total += input->size;
-  std::vector<std::shared_ptr<RpcWriter>> writers(ShareCount(total, transfer.connections));
-  for (size_t i = 0; i < writers.size(); ++i) {
-    writers[i] = transfer.connections[i]->Stream<v1::WriteBufferResponse>(
-        {.method = "WriteBuffer", .deadline = transfer.deadline, .stop = transfer.stop.get_token()},
-        [](const v1::WriteBufferResponse&) {},
-        [outcome](const absl::Status& status) { outcome->Add(status); });
-  }
-
+  std::vector<Pieces> shares(ShareCount(total, transfer.connections));
   size_t pieces = 0;
   for (const Operand* input : transfer.operands) {
     // gRPC reads the caller's memory until it drops the last piece. Borrowed memory cannot be kept
@@ -119,10 +126,14 @@ void Upload(Transfer transfer) {
       piece->set_buffer(input->placement->buffer);
       piece->set_offset(input->placement->offset + offset);
       piece->set_data(absl::MakeCordFromExternal(bytes.substr(offset, kPieceBytes), [keeper] {}));
-      writers[pieces++ % writers.size()]->Write(std::move(piece));
+      shares[pieces++ % shares.size()].push_back(std::move(piece));
     }
   }
-  for (const std::shared_ptr<RpcWriter>& writer : writers) writer->Close();
+  const RpcSpec spec = {
+      .method = "WriteBuffer", .deadline = transfer.deadline, .stop = transfer.stop.get_token()};
+  for (size_t i = 0; i < shares.size(); ++i) {
+    WriteShare(*transfer.connections[i], spec, std::move(shares[i]), outcome);
+  }
 }
 
 void Download(Transfer transfer) {
