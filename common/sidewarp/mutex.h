@@ -11,6 +11,13 @@
 
 namespace sidewarp {
 
+// Leaves the core's other hardware thread more room.
+inline void PauseInSpin() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
 class ABSL_LOCKABLE Mutex {
  private:
   friend class MutexLock;
@@ -28,9 +35,7 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
         lock_.lock();
         break;
       }
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      PauseInSpin();
     }
   }
   ~MutexLock() ABSL_UNLOCK_FUNCTION() {}

@@ -17,6 +17,10 @@ namespace {
 constexpr Duration kBusySpin = std::chrono::milliseconds(5);
 constexpr Duration kBusyNap = std::chrono::microseconds(100);
 
+// Waking the executor, and then a thread for the reply, takes about this long.
+constexpr Duration kLongestVisit = std::chrono::microseconds(100);
+constexpr Duration kMostGuestLoad = std::chrono::microseconds(40);
+
 Duration EstimateCost(const Work& work, const kernels::DeviceInfo& info) {
   constexpr Duration kPerRequest = std::chrono::microseconds(1);
   const std::chrono::duration<double> seconds(
@@ -61,20 +65,56 @@ Executor::~Executor() {
 }
 
 void Executor::Submit(std::unique_ptr<Job> job) {
-  if (!job->HasWork()) return HandBack(std::move(job));
-  job->cost = EstimateCost(job->work, info_);
-  job->submitted = Clock::now();
-  {
+  if (Enqueue(std::move(job), /*summon=*/true)) wake_.notify_one();
+}
+
+void Executor::SubmitAsGuest(std::unique_ptr<Job> job, absl::FunctionRef<bool()> leave) {
+  if (!WelcomesGuests() || job->workspace.copies()) return Submit(std::move(job));
+  ++guests_;
+  if (Enqueue(std::move(job), /*summon=*/false)) {
+    const Time end = Clock::now() + std::min(options_.spin, kLongestVisit);
+    // It never yields its core, which it might not get back for milliseconds.
+    while (!leave() && WelcomesGuests() && Clock::now() < end) {
+      const std::unique_lock wheel(wheel_, std::try_to_lock);
+      if (!wheel.owns_lock()) {
+        PauseInSpin();
+        continue;
+      }
+      if (health_.ok()) health_ = StepBatches(/*as_guest=*/true).status();
+      if (!health_.ok()) break;
+    }
+  }
+  if (--guests_ == 0 && load_nanos_ > 0) Summon();
+}
+
+bool Executor::WelcomesGuests() const {
+  return load() <= kMostGuestLoad && options_.batch.delay == Duration(0);
+}
+
+bool Executor::Enqueue(std::unique_ptr<Job> job, bool summon) {
+  if (job->HasWork()) {
+    job->cost = EstimateCost(job->work, info_);
+    job->submitted = Clock::now();
     const MutexLock lock(mutex_);
     job->status = failure_;
     if (failure_.ok()) {
       load_nanos_ += job->cost.count();
       ++queued_;
-      inbox_.push_back(std::exchange(job, nullptr));
+      inbox_.push_back(std::move(job));
       has_mail_ = true;
+      if (summon && !summoned_) summoned_ = true;
+      return true;
     }
   }
-  if (job != nullptr) return HandBack(std::move(job));
+  HandBack(std::move(job));
+  return false;
+}
+
+void Executor::Summon() {
+  {
+    const MutexLock lock(mutex_);
+    summoned_ = true;
+  }
   wake_.notify_one();
 }
 
@@ -85,34 +125,56 @@ absl::Status Executor::failure() const {
 
 void Executor::Run() {
   pthread_setname_np(pthread_self(), "sw-executor");
-  absl::Status status;
+  std::unique_lock wheel(wheel_);
+  while (health_.ok() && !stopping_) {
+    const Time spin_until = spin_until_;
+    wheel.unlock();
+    AwaitSummons(spin_until);
+    if (!SpinUntil(kLongestVisit, [&] { return wheel.try_lock(); })) wheel.lock();
+    WorkUntilIdle();
+  }
+  if (health_.ok()) return FailEverything(absl::UnavailableError("the server is stopping"));
+  const absl::Status why = health_;
+  FailEverything(
+      absl::UnavailableError(absl::StrCat("device ", name_, " has failed: ", why.message())));
+  observer_.OnFailure(name_, why);
+}
+
+void Executor::AwaitSummons(Time spin_until) {
+  const auto wanted = [this] { return summoned_ || stopping_; };
+  SpinUntil(spin_until - Clock::now(), wanted);
+  MutexLock lock(mutex_);
+  while (!wanted()) lock.Wait(wake_);
+  summoned_ = false;
+}
+
+void Executor::WorkUntilIdle() {
+  const auto over = [this] { return !health_.ok() || stopping_ || load_nanos_ == 0; };
   const auto stepped = [&] {
     const absl::StatusOr<bool> progress = Step();
-    status = progress.status();
-    return progress.value_or(true) || stopping_;
+    health_ = progress.status();
+    return progress.value_or(true) || over();
   };
-  while (status.ok() && !stopping_) {
-    if (SpinUntil(busy() ? kBusySpin : spin_until_ - Clock::now(), stepped)) continue;
+  while (!over()) {
+    if (SpinUntil(busy() ? kBusySpin : Duration(0), stepped)) continue;
     do {
       Sleep();
     } while (!stepped());
   }
-  if (status.ok()) return FailEverything(absl::UnavailableError("the server is stopping"));
-  FailEverything(
-      absl::UnavailableError(absl::StrCat("device ", name_, " has failed: ", status.message())));
-  observer_.OnFailure(name_, status);
 }
 
 absl::StatusOr<bool> Executor::Step() {
-  SW_ASSIGN_OR_RETURN(const bool moved_batches, StepBatches());
+  SW_ASSIGN_OR_RETURN(const bool moved_batches, StepBatches(/*as_guest=*/false));
   SW_ASSIGN_OR_RETURN(const bool moved_long_jobs, StepLongJobs());
   return moved_batches || moved_long_jobs;
 }
 
-absl::StatusOr<bool> Executor::StepBatches() {
+absl::StatusOr<bool> Executor::StepBatches(bool as_guest) {
   SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
   const bool completed = CompleteLaunched();
   if (has_mail_) CollectArrivals();
+  // Asked after the last arrival, as a CPU would do that job's work on the guest's thread.
+  if (as_guest && !WelcomesGuests()) return completed;
   if (!pipeline_.WantsMore() || !TakeNext(queue_)) return completed;
   SW_RETURN_IF_ERROR(pipeline_.Start(batch_));
   slice_until_ = Clock::now() + options_.slice_after_short;
@@ -181,6 +243,7 @@ void Executor::Complete(Jobs& jobs) {
 }
 
 void Executor::FailEverything(const absl::Status& status) {
+  health_ = status;
   {
     const MutexLock lock(mutex_);
     failure_ = status;

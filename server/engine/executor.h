@@ -6,11 +6,13 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/device.h"
 #include "server/engine/batch_queue.h"
@@ -21,7 +23,7 @@
 
 namespace sidewarp::server {
 
-// Called on an executor's thread.
+// Called on an executor's thread or a guest's, one at a time for each device.
 class ExecutorObserver {
  public:
   virtual ~ExecutorObserver() = default;
@@ -34,7 +36,7 @@ class ExecutorObserver {
 struct ExecutorOptions {
   BatchLimits batch;
   // How long to look for more work after a prompt job. After others the core is better left to
-  // their transport.
+  // their transport. No guest stays longer either.
   Duration spin = std::chrono::microseconds(200);
   // Each slice of a long job ends with idle cores, so slicing lasts only this long after a batch.
   Duration slice_after_short = std::chrono::seconds(10);
@@ -52,6 +54,11 @@ class Executor {
 
   void Submit(std::unique_ptr<Job> job);
 
+  // The same, but while the device has only microseconds of work, the calling thread stays as a
+  // guest and does the executor's part, which saves waking two threads. It leaves when `leave` is
+  // true, or after microseconds. Meanwhile it may run the completions of any jobs.
+  void SubmitAsGuest(std::unique_ptr<Job> job, absl::FunctionRef<bool()> leave);
+
   const std::string& name() const { return name_; }
   bool failed() const { return failed_; }
   absl::Status failure() const;
@@ -63,10 +70,17 @@ class Executor {
   int64_t launched_requests() const { return launched_requests_; }
 
  private:
+  // False if the job has been handed back instead.
+  bool Enqueue(std::unique_ptr<Job> job, bool summon);
+  void Summon();
+  bool WelcomesGuests() const;
+
   void Run();
+  void AwaitSummons(Time spin_until);
+  void WorkUntilIdle();
   // These do what can be done now, and say whether there was anything.
   absl::StatusOr<bool> Step();
-  absl::StatusOr<bool> StepBatches();
+  absl::StatusOr<bool> StepBatches(bool as_guest);
   absl::StatusOr<bool> StepLongJobs();
   bool CompleteLaunched();
   bool TakeNext(BatchQueue& queue);
@@ -88,20 +102,24 @@ class Executor {
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   // Written under the mutex, and read without it while spinning.
   std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> summoned_ = false;  // There is work that no guest is seeing to.
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> failed_ = false;
 
+  std::atomic<int> guests_ = 0;
   std::atomic<int64_t> load_nanos_ = 0;
   std::atomic<int64_t> queued_ = 0;
   std::atomic<int64_t> launches_ = 0;
   std::atomic<int64_t> launched_requests_ = 0;
 
-  // The thread's own. The lists are empty between steps, and kept for their capacity.
+  // Whoever holds it has the members below. The thread does while it is awake, a guest for a step.
+  alignas(64) std::mutex wheel_;
+  absl::Status health_;
   BatchQueue queue_;
   BatchQueue long_queue_{{.max_requests = 1}};
   Pipeline pipeline_;
   LongPipeline long_pipeline_;
-  Jobs batch_, dropped_;
+  Jobs batch_, dropped_;  // Empty between steps, and kept for their capacity.
   Time spin_until_;
   Time slice_until_;
 

@@ -40,7 +40,7 @@ struct Timing {
 class Caller {
  public:
   virtual ~Caller() = default;
-  // Called on the executor's thread.
+  // Called on any thread.
   virtual bool cancelled() const = 0;
 };
 
@@ -56,7 +56,7 @@ class Job {
     bool operator==(const Kind&) const = default;
   };
 
-  // Gets the job back, exactly once, usually on the executor's thread. It must not block.
+  // Gets the job back, exactly once, on any thread. It must not block.
   using Completion = absl::AnyInvocable<void(std::unique_ptr<Job>)>;
 
   virtual ~Job() = default;

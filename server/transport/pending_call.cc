@@ -95,7 +95,7 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
   job_->prompt = origin.lane != nullptr;
   job_->completion = [this](std::unique_ptr<Job> finished) {
     job_ = std::move(finished);
-    OnFinished();
+    if (progress_.exchange(Progress::kFinished) != Progress::kWatched) OnFinished();
   };
 }
 
@@ -109,6 +109,15 @@ void PendingCall::Submit() {
   if (job_ == nullptr) return OnFinished();
   Executor* executor = job_->executor;
   executor->Submit(std::move(job_));
+}
+
+bool PendingCall::SubmitAndStay(absl::FunctionRef<bool()> needed) {
+  if (job_ == nullptr) return true;
+  progress_ = Progress::kWatched;
+  Executor* executor = job_->executor;
+  executor->SubmitAsGuest(std::move(job_),
+                          [&] { return progress_ == Progress::kFinished || needed(); });
+  return progress_.exchange(Progress::kUnwatched) == Progress::kFinished;
 }
 
 absl::Status PendingCall::Reply(v1::AttentionResponse& response) {

@@ -35,6 +35,9 @@ class PendingCall : public Caller {
 
   // Leads to exactly one OnFinished, maybe before it returns. The object must last until then.
   void Submit();
+  // The same, but this thread sees a call of microseconds through, unless it is `needed` elsewhere
+  // first. True if the call has finished by the return, which then stands for OnFinished.
+  bool SubmitAndStay(absl::FunctionRef<bool()> needed = [] { return false; });
 
   // The call is dropped unless it has been launched. It finishes either way.
   void Cancel() { cancelled_ = true; }
@@ -53,10 +56,12 @@ class PendingCall : public Caller {
   size_t bytes() const;
 
  protected:
-  // Often on an executor's thread, so it must not block, and should leave Reply to another.
+  // On any thread, often an executor's, so it must not block, and should leave Reply to another.
   virtual void OnFinished() = 0;
 
  private:
+  enum class Progress : uint8_t { kUnwatched, kWatched, kFinished };
+
   template <class OpJob>
   void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
               const Origin& origin, Time deadline);
@@ -67,6 +72,7 @@ class PendingCall : public Caller {
 
   const Services& services_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<Progress> progress_ = Progress::kUnwatched;
   std::unique_ptr<Job> job_;  // Null while the engine has it, and if there is none.
   absl::Status refusal_;
   std::string_view op_;

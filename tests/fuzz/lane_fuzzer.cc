@@ -116,7 +116,7 @@ void Serve(const Services& services, const std::shared_ptr<Buffer>& memory) {
     changed.notify_one();
   });
   // A call's output may land on the ring and make more requests, so the rounds are bounded.
-  for (int round = 0; round < 4 && lane.ReadRequests(); ++round) {
+  for (int round = 0; round < 4 && lane.ReadRequests([&] { return round % 2 == 1; }); ++round) {
     while (!lane.idle()) {
       MutexLock lock(mutex);
       while (finished.empty()) lock.Wait(changed);

@@ -14,10 +14,14 @@ namespace sidewarp::testing {
 // Under way from its construction. Await it before dropping it.
 class TestCall final : public server::PendingCall {
  public:
-  TestCall(const TestServices& services, const v1::CallRequest& request)
+  TestCall(const TestServices& services, const v1::CallRequest& request, bool stay = false)
       : PendingCall(services.get()) {
     Admit(request, {.buffers = services.get().buffers});
-    Submit();
+    if (!stay) {
+      Submit();
+    } else if (SubmitAndStay()) {
+      ++finishes_;
+    }
   }
 
   const v1::CallResponse& Await() {

@@ -55,7 +55,7 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
       reading_ = false;
       Advance();
     }
-    call->Submit();
+    if (call->SubmitAndStay()) call->Answer();
   }
 
   void OnWriteDone(bool ok) override {
@@ -86,10 +86,11 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
     explicit Call(CallStream& stream) : PendingCall(stream.context_.services), stream(stream) {}
 
     void OnFinished() override {
-      stream.context_.replies.Post([this] {
-        Reply(response);
-        stream.Answer(*this);
-      });
+      stream.context_.replies.Post([this] { Answer(); });
+    }
+    void Answer() {
+      Reply(response);
+      stream.Answer(*this);
     }
 
     CallStream& stream;

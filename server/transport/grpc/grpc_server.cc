@@ -49,12 +49,14 @@ class UnaryCall final : public PendingCall {
 
   bool cancelled() const override { return rpc_.IsCancelled(); }
 
+  void AnswerAndDelete() {
+    reactor_.Finish(ToGrpc(Reply(response_)));
+    delete this;
+  }
+
  private:
   void OnFinished() override {
-    replies_.Post([this] {
-      reactor_.Finish(ToGrpc(Reply(response_)));
-      delete this;
-    });
+    replies_.Post([this] { AnswerAndDelete(); });
   }
 
   ReplyQueue& replies_;
@@ -70,7 +72,7 @@ ServerUnaryReactor* StartUnaryCall(const RpcContext& context, CallbackServerCont
   auto* call = new UnaryCall(context, rpc, reactor, response);
   call->Admit(request, {.buffers = context.services.buffers},
               DeadlineAfter(Clock::now(), rpc.deadline() - std::chrono::system_clock::now()));
-  call->Submit();
+  if (call->SubmitAndStay()) call->AnswerAndDelete();
   return reactor;
 }
 

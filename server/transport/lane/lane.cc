@@ -18,13 +18,13 @@ Lane::Lane(const Services& services, std::shared_ptr<FileDescriptor> socket,
 
 Lane::~Lane() { shutdown(socket(), SHUT_RDWR); }
 
-bool Lane::ReadRequests() {
+bool Lane::ReadRequests(absl::FunctionRef<bool()> needed) {
   constexpr int kTurn = 16;  // Then the other lanes, and the answers, have theirs.
   int count = 0;
   for (; count < kTurn && HasRequest(); ++count) {
     const absl::StatusOr<lane::Entry> entry = rings_.Read(message_);
     if (entry.ok()) {
-      Start(*entry);
+      Start(*entry, needed);
     } else {
       LOG_EVERY_N_SEC(WARNING, 1) << "closing a lane: " << entry.status().message();
       Abort();
@@ -55,7 +55,7 @@ void Lane::Parse() {
   if (!parsed || left_over) request_.clear_kind();
 }
 
-void Lane::Start(const lane::Entry& entry) {
+void Lane::Start(const lane::Entry& entry, absl::FunctionRef<bool()> needed) {
   if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back(*this));
   Call& call = *free_calls_.back();
   free_calls_.pop_back();
@@ -63,12 +63,15 @@ void Lane::Start(const lane::Entry& entry) {
 
   Parse();
   call.Admit(request_, origin_);
-  call.Submit();
   if (request_.has_cancel()) {
     for (Call& other : calls_) {
       if (other.id() == request_.cancel().id()) other.Cancel();
     }
   }
+  if (calls_.size() - free_calls_.size() > 1 || needed()) return call.Submit();
+  if (!call.SubmitAndStay(needed)) return;
+  Answer(call);
+  Publish();
 }
 
 void Lane::Answer(Call& call) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "google/protobuf/arena.h"
 #include "server/base/buffer.h"
 #include "server/transport/lane/rings.h"
@@ -35,8 +36,9 @@ class Lane {
   // Closes the socket, for whoever else holds it too.
   ~Lane();
 
-  // Takes on a few new requests, if there are any, and says whether there were.
-  bool ReadRequests();
+  // Takes on a few new requests, if there are any, and says whether there were. A lone call may
+  // be seen through and answered at once, for as long as the thread is not `needed` elsewhere.
+  bool ReadRequests(absl::FunctionRef<bool()> needed);
   void Answer(Call& call);
   // Shows the client the answers so far.
   void Publish();
@@ -55,7 +57,7 @@ class Lane {
 
  private:
   void Parse();
-  void Start(const lane::Entry& entry);
+  void Start(const lane::Entry& entry, absl::FunctionRef<bool()> needed);
 
   const Services& services_;
   const std::shared_ptr<FileDescriptor> socket_;

@@ -71,7 +71,10 @@ void Poller::Run() {
 bool Poller::Sweep() {
   bool worked = has_mail_;
   if (worked) ReadMail();
-  for (const auto& lane : lanes_) worked |= lane->ReadRequests();
+  const auto needed = [this] {
+    return has_mail_ || std::ranges::any_of(lanes_, &Lane::HasRequest);
+  };
+  for (const auto& lane : lanes_) worked |= lane->ReadRequests(needed);
   return worked;
 }
 

@@ -132,6 +132,22 @@ TEST(PendingCallTest, ABrokenDeviceFailsItsCallsAndTheOthersCarryOn) {
   EXPECT_EQ(services.call_bytes_in_use(), 0);
 }
 
+TEST(PendingCallTest, TheExecutorTakesOverWhatAGuestLeavesUnfinished) {
+  TestServices services;
+  services.gpu().SetStalled(true);
+  Call call(services, OneBagLookup({2, 3}), /*stay=*/true);
+  EXPECT_EQ(call.finishes(), 0);
+  services.gpu().SetStalled(false);
+  EXPECT_THAT(Floats(call.Await().lookup().out()), Each(5));
+}
+
+TEST(PendingCallTest, AFailureThatAGuestMeetsFailsTheDevice) {
+  TestServices services;
+  services.gpu().Break();
+  EXPECT_EQ(Call(services, OneBagLookup({1}), /*stay=*/true).code(), StatusCode::kUnavailable);
+  EXPECT_TRUE(Eventually([&] { return services.failures() == 1; }));
+}
+
 TEST(PendingCallTest, CancelsAndDeadlinesAtAnyMomentLeaveExactlyOneCompletion) {
   TestServices services;
   const auto client = [&](unsigned seed) {
@@ -140,7 +156,7 @@ TEST(PendingCallTest, CancelsAndDeadlinesAtAnyMomentLeaveExactlyOneCompletion) {
     for (int i = 0; i < 1000; ++i) {
       v1::CallRequest request = OneBagLookup({i % TestServices::kRows});
       request.set_timeout_nanos(random() % 2 == 0 ? 0 : random() % 100'000);
-      calls.emplace_back(services, request);
+      calls.emplace_back(services, request, /*stay=*/random() % 2 == 0);
       if (random() % 3 == 0) calls[i - random() % std::min(i + 1, 4)].Cancel();
     }
     for (int i = 0; i < 1000; ++i) {
