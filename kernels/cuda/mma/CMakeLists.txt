@@ -7,4 +7,6 @@ if(SIDEWARP_CUDA)
   sidewarp_library(sidewarp_cuda_mma
     SOURCES backend.cu
     PUBLIC sidewarp_mma sidewarp_cuda_runtime)
+  # Without -lineinfo, which would more than double the time that this takes to compile.
+  set_target_properties(sidewarp_cuda_mma PROPERTIES COMPILE_OPTIONS --expt-relaxed-constexpr)
 endif()

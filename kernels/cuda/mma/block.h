@@ -74,7 +74,7 @@ SW_WAVE_FN void AppendOwnTokens(const std::byte* plan, const Work& work, Shared<
   tokens.begin = std::max(tokens.begin, segment.stored_keys);
   if (tokens.begin >= tokens.end) return;
 
-  const int end = std::min(work.keys.end, work.tile_key + (C::kStages - 1) * C::kTileKeys);
+  const int end = std::min(work.keys.end, work.tile_key + C::kStages * C::kTileKeys);
   Append<C::kThreads>(
       plan, segment, C::kStored, work.kv_head, tokens, Shared<C>::QueryTile::kPieces,
       [&](const NewPiece& fresh) {
@@ -97,13 +97,13 @@ SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
   KeyLoader<C> loader(PlanOf(arguments), segment, own);
   LoadQueries(own, shared);
 #pragma unroll 1
-  for (int stage = 0; stage < C::kStages - 1; ++stage) {
+  for (int stage = 0; stage < C::kStages; ++stage) {
     loader.template LoadNext<true>(segment, own, shared.in.stages[stage]);
   }
   AppendOwnTokens(PlanOf(arguments), own, shared);
   DescribeRows(own, shared);
   if constexpr (C::kFloat8) {
-    WaitForCopies<C::kStages - 2>();
+    WaitForCopies<C::kStages - 1>();
     wave::BlockBarrier();
     NormalizeQueries(shared);
   }
@@ -114,15 +114,16 @@ SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
   int stage = 0;
 #pragma unroll 1
   for (int key = work.tile_key; key < work.keys.end; key += C::kTileKeys) {
-    // Past the barrier this tile is whole, and nobody reads the one before it any more.
-    WaitForCopies<C::kStages - 2>();
+    WaitForCopies<C::kStages - 1>();
     wave::BlockBarrier();
-    const int spent = (stage == 0 ? C::kStages : stage) - 1;
-    loader.template LoadNext<false>(segment, work, shared.in.stages[spent]);
     warp.Attend(shared, shared.in.stages[stage], key);
+    // A second barrier lets a stage be refilled at once, which keeps more bytes in flight.
+    wave::BlockBarrier();
+    loader.template LoadNext<false>(segment, work, shared.in.stages[stage]);
     stage = stage == C::kStages - 1 ? 0 : stage + 1;
   }
 
+  // The results take the inputs' place. Without keys, nobody has waited for the queries yet.
   WaitForCopies<0>();
   wave::BlockBarrier();
   warp.Store(work.rows, shared.out);

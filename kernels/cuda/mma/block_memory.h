@@ -53,9 +53,6 @@ struct alignas(128) Tile {
   }
   SW_WAVE_FN std::byte* Piece(int row, int piece) { return bytes + Offset(row, piece); }
   SW_WAVE_FN const std::byte* Piece(int row, int piece) const { return bytes + Offset(row, piece); }
-  SW_WAVE_FN const std::byte* Byte(int row, int byte) const {
-    return Piece(row, byte / kPieceBytes) + byte % kPieceBytes;
-  }
   // From the Offset of a piece 0 or 1, a multiple of 8 rows down and an even number of pieces on.
   // Where those are constants, few distinct addresses need registers.
   SW_WAVE_FN const std::byte* Moved(int offset, int rows, int pieces) const {

@@ -33,14 +33,13 @@ SW_WAVE_FN bool IsAligned(const std::byte* address) {
   return reinterpret_cast<uintptr_t>(address) % kPieceBytes == 0;
 }
 
-// `bytes` from any address, and zeros for the rest of a piece.
+// An even number of `bytes` from any even address, and zeros for the rest of a piece.
 SW_WAVE_FN Words ReadPiece(const std::byte* from, int bytes) {
   if (bytes == kPieceBytes && IsAligned(from)) return As<Words>(from);
   Words piece = {};
-  if (bytes == 0) return piece;
 #pragma unroll
-  for (int i = 0; i < kPieceBytes; ++i) {
-    if (i < bytes) piece.at[i / 4] |= static_cast<uint32_t>(from[i]) << (i % 4 * 8);
+  for (int i = 0; i < kPieceBytes / 2; ++i) {
+    if (2 * i < bytes) piece.at[i / 2] |= uint32_t{As<uint16_t>(from + 2 * i)} << (i % 2 * 16);
   }
   return piece;
 }
@@ -48,7 +47,9 @@ SW_WAVE_FN Words ReadPiece(const std::byte* from, int bytes) {
 // Like CopyAsync, from any address.
 SW_WAVE_FN void CopyPiece(std::byte* shared, const std::byte* from, int bytes) {
   if (IsAligned(from)) return CopyAsync(shared, from, bytes);
-  As<Words>(shared) = ReadPiece(from, bytes);
+  As<Words>(shared) = {};
+#pragma unroll 1
+  for (int i = 0; i < bytes; ++i) shared[i] = from[i];
 }
 
 // `dtype` is float16 or bfloat16.

@@ -159,14 +159,21 @@ SW_WAVE_FN void AddNonFiniteValues(uint32_t shown, const typename Shared<C>::Key
     const int owner = (LaneIndex() & ~3) + i % 4;
     const uint32_t sees = Shuffle(shown, owner) >> (i / 4);
     const int key = first_key + Scores<C>::ColumnOf(i / 4, owner);
+    // A lane's dims repeat every two pieces.
+    constexpr int kPeriod = 2 * kPieceBytes / C::kStoredBytes / 4;
+    int offsets[kPeriod];
 #pragma unroll
-    for (int element = 0; element < sums.kElements; ++element) {
-      const float value =
-          ReadFloat(values.Byte(key, DimOf<C>(element) * C::kStoredBytes), C::kStored);
-      const uint32_t spoiled = std::isfinite(value) ? 0 : sees;
+    for (int j = 0; j < kPeriod; ++j) {
+      const int byte = DimOf<C>(j) * C::kStoredBytes;
+      offsets[j] = values.Offset(key, byte / kPieceBytes) + byte % kPieceBytes;
+    }
+#pragma unroll
+    for (int j = 0; j < sums.kElements; ++j) {
+      const float value = ReadFloat(values.Moved(offsets[j % kPeriod], 0, j / kPeriod * 2), C::kStored);
+      const float spoiler = std::isfinite(value) ? -0.0F : value;  // Adding -0 changes no bit.
 #pragma unroll
       for (int slot = 0; slot < sums.kSlots; ++slot) {
-        if ((spoiled >> (slot * kElements) & 1) != 0) sums.at(slot, element) += value;
+        if ((sees >> (slot * kElements) & 1) != 0) sums.at(slot, j) += spoiler;
       }
     }
   }

@@ -1,4 +1,5 @@
 // Sizes at which counters overflow, errors add up, or a kernel's workers take many turns.
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <memory>
@@ -50,6 +51,35 @@ TEST_P(AttentionLargeTest, ALongDecodeHasTheSameBitsAloneAndAmong63Others) {
     Add(SimpleCase(absl::StrCat(keys, " keys"), DType::kBFloat16, 128, 1, keys), 4, 1);
   }
   ExpectAccurateAndIndependent(cases_);
+}
+
+TEST_P(AttentionLargeTest, ABatchWhoseSplitsOverflowAnyScratchGivesEachItsSoloBits) {
+  if (device().info().is_host) GTEST_SKIP() << "skipped: the CPU does not split";
+  // All sequences read the same inputs, and write their own outputs.
+  constexpr int64_t kBatch = 1200;
+  AttentionCase test = SimpleCase("one of many", DType::kBFloat16, 8, 16, 1024);
+  test.problem.value_dim = 256;
+  test.wants_lse = false;
+  Add(test, 1, 1);
+  Placement placement(cases_[0]);
+  kernels::AttentionProblem problem =
+      placement.ProblemAt(runner().Upload(placement.Image()).value());
+  // Rows that start at odd multiples of 8 bytes keep it from the wgmma kernel.
+  constexpr int64_t kOutSize = 16 * 260;
+  const size_t bytes = kBatch * kOutSize * sizeof(uint16_t);
+  problem.out = {runner().Upload(std::vector<std::byte>(bytes)).value(), kOutSize, 260, 0};
+  problem.q.batch_stride = problem.k.batch_stride = problem.v.batch_stride = 0;
+  const auto solve = [&](int64_t batch) {
+    problem.batch = batch;
+    EXPECT_EQ(runner().Run<kernels::AttentionProblem>(device().attention(), {{&problem}}),
+              absl::OkStatus());
+    return runner().Download(problem.out.data, bytes / kBatch * batch).value();
+  };
+  const std::vector<std::byte> solo = solve(1), all = solve(kBatch);
+  ASSERT_NE(solo, std::vector<std::byte>(solo.size()));
+  for (int64_t i = 0; i < kBatch; ++i) {
+    ASSERT_TRUE(std::equal(solo.begin(), solo.end(), &all[i * solo.size()])) << i;
+  }
 }
 
 TEST_P(AttentionLargeTest, TheMeanOf131072OnesIsOne) {

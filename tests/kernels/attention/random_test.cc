@@ -72,7 +72,17 @@ TEST_P(AttentionRandomTest, NansInOtherSequencesHaveNoEffect) {
   }
 }
 
-SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionRandomTest);
+// Few enough for the emulator.
+using AttentionExtrasTest = AttentionTest;
+
+TEST_P(AttentionExtrasTest, EachExtraOnce) {
+  for (int extra = 0; extra < kExtraCount; ++extra) {
+    ExpectAccurateAndIndependent(Draw(6000 + extra, 1, {{static_cast<Extra>(extra)}}));
+  }
+}
+
+SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionExtrasTest);
+SW_INSTANTIATE_ON_DEVICES(AttentionRandomTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

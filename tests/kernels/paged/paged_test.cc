@@ -107,8 +107,11 @@ class PagedTest : public DeviceTest {
     }
   }
 
-  // The emulator gets through a thousandth of what a GPU does.
-  int Fewer(int count) const { return emulated() ? count / 4 : count; }
+  // Whether a NaN in a hidden value has no effect. All backends promise it for keys.
+  bool HidesValues() const { return GetParam() != "cpu"; }
+
+  // The emulator is slow.
+  int Fewer(int count) const { return emulated() ? count / 8 : count; }
 
  private:
   std::optional<kernels::BlockingRunner> runner_;
@@ -218,7 +221,7 @@ TEST_P(PagedQuickTest, NansInMaskedKeysAndValuesChangeNoBit) {
       const Result clean = Solve(test);
       for (const int64_t token : hidden) {
         SetToken(test.whole.k, test, token, NAN);
-        SetToken(test.whole.v, test, token, token == 0 ? INFINITY : NAN);
+        if (HidesValues()) SetToken(test.whole.v, test, token, token == 0 ? INFINITY : NAN);
       }
       EXPECT_TRUE(SameBits(clean, Solve(test)));
     }
@@ -226,6 +229,7 @@ TEST_P(PagedQuickTest, NansInMaskedKeysAndValuesChangeNoBit) {
 }
 
 TEST_P(PagedQuickTest, ANanValueSpoilsOnlyTheRowsThatSeeIt) {
+  if (!HidesValues()) GTEST_SKIP() << "skipped: the CPU gives hidden values a weight of 0";
   for (const DType stored : kPageTypes) {
     for (const int64_t queries : {1, 6, 24}) {
       PagedCase test = Steps(stored, {}, {{70, queries}});
@@ -286,10 +290,28 @@ TEST_P(PagedTest, ALaunchForEachKvHeadGivesTheBitsOfOne) {
   EXPECT_TRUE(SameBits(placed.Read(runner()), Solve(test)));
 }
 
+TEST_P(PagedTest, AStepThatPromisesToSignalItsEndDoes) {
+  const auto plan = kernels::PlanBuffer::Create(device()).value();
+  const auto stream = device().CreateStream().value();
+  for (const Step& step : {Step{700}, Step{3}, Step{3, 40, 0}, Step{600, 20}}) {
+    const PagedCase test = Steps(kBFloat16, {}, {step, {5}});
+    const PlacedCase placed(test, runner());
+    kernels::PlanMemory memory = plan.memory();
+    memory.finish = plan.finish();
+    *memory.finish = kernels::FinishState::kUnknown;
+    ASSERT_EQ(device().paged_attention().Launch({{&placed.problem()}}, memory, *stream),
+              absl::OkStatus());
+    ASSERT_EQ(stream->Synchronize(), absl::OkStatus());
+    EXPECT_EQ(*memory.finish, GetParam() == "cpu" ? kernels::FinishState::kUnknown
+                                                  : kernels::FinishState::kFinished);
+    EXPECT_TRUE(SameBits(placed.Read(runner()), Solve(test)));
+  }
+}
+
 TEST_P(PagedTest, RaggedDecodesKeepTheirBitsWhenFused) {
   // So many that their plan is too large for a kernel's arguments.
   std::vector<PagedCase> cases;
-  for (int i = 0; i < Fewer(64); ++i) {
+  for (int i = 0; i < Fewer(96); ++i) {
     const int32_t kv_heads = 1 + i % 2;
     const Heads heads = {kv_heads * (1 + i % 7), kv_heads, 64, 64 - i % 3 * 8};
     cases.push_back(Steps(kBFloat16, heads, {{i * i * 37 % 900, 1 + i % 4}, {i}}));

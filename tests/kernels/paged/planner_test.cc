@@ -1,0 +1,127 @@
+// The launches that the mma.sync kernel's host half plans, at sizes that no emulator gets through.
+#include <cstring>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "kernels/cuda/mma/kernels.h"
+#include "kernels/open_device.h"
+#include "kernels/plan_buffer.h"
+
+namespace sidewarp::kernels::mma {
+namespace {
+
+class MmaPlannerTest : public ::testing::Test {
+ protected:
+  struct Launched {
+    size_t kernel;
+    int blocks;
+    int first_item;
+    bool copied;
+    std::vector<Segment> segments;
+  };
+
+  Backend Recorder() {
+    return {.launch = [this](size_t kernel, const Arguments& arguments, int blocks, Stream&) {
+      std::vector<Segment> segments(arguments.segment_count);
+      const std::byte* plan = arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
+      std::memcpy(segments.data(), plan + arguments.segments_at, segments.size() * sizeof(Segment));
+      launches_.push_back(
+          {kernel, blocks, arguments.first_item, arguments.plan != nullptr, std::move(segments)});
+      return absl::OkStatus();
+    }};
+  }
+
+  // `copies` problems of one sequence each.
+  void Step(int64_t cached, int64_t tokens, size_t copies = 1) {
+    const PageLayout layout = PageLayout::For(DType::kBFloat16, 8, 128, 128);
+    const std::vector<uint32_t> pages((cached + tokens) / layout.page_tokens + 1);
+    const CachedSequence sequence = {.length = cached, .pages = pages};
+    const int64_t starts[] = {0, tokens};
+    const PagedAttentionProblem problem = {.step = {.dtype = layout.dtype,
+                                                    .batch = 1,
+                                                    .queries = tokens,
+                                                    .keys = tokens,
+                                                    .heads = 32,
+                                                    .kv_heads = 8,
+                                                    .head_dim = 128,
+                                                    .value_dim = 128,
+                                                    .query_starts = starts,
+                                                    .key_starts = starts},
+                                           .layout = layout,
+                                           .pool = plan_.memory().device,
+                                           .sequences = {&sequence, 1}};
+    launches_.clear();
+    ASSERT_EQ(MakePagedAttention(Recorder())
+                  ->Launch(std::vector(copies, &problem), plan_.memory(), *stream_),
+              absl::OkStatus());
+  }
+
+  std::unique_ptr<Device> cpu_ = OpenDevice(DeviceId::Parse("cpu").value(), 1).value();
+  std::unique_ptr<Stream> stream_ = cpu_->CreateStream().value();
+  PlanBuffer plan_ = PlanBuffer::Create(*cpu_).value();
+  std::vector<Launched> launches_;
+};
+
+TEST_F(MmaPlannerTest, ALoneDecodeIsOneSplitLaunchWithNothingCopied) {
+  for (const int64_t cached : {1024, 32768}) {
+    Step(cached, 1);
+    ASSERT_EQ(launches_.size(), 1);
+    EXPECT_FALSE(launches_[0].copied);
+    EXPECT_GE(launches_[0].blocks, 32);
+  }
+}
+
+TEST_F(MmaPlannerTest, APromptIsAppendedBeforeItIsAttended) {
+  Step(0, 500);
+  ASSERT_EQ(launches_.size(), 2);
+  EXPECT_EQ(launches_[0].kernel, kAppendKernel);
+  EXPECT_TRUE(kTilings[launches_[1].kernel].tall);
+  EXPECT_EQ(launches_[1].segments[0].stored_keys, 500);
+}
+
+TEST_F(MmaPlannerTest, SplitsThatOverflowTheScratchTakeMoreLaunchesAndStayAsTheyAre) {
+  Step(8192, 1);
+  const int splits = launches_[0].segments[0].splits;
+  Step(8192, 1, 300);
+  EXPECT_GT(launches_.size(), 1);
+  size_t segments = 0;
+  for (const Launched& launch : launches_) {
+    int blocks = 0;
+    for (const Segment& segment : launch.segments) {
+      EXPECT_EQ(segment.splits, splits);
+      EXPECT_EQ(segment.first_block, blocks);
+      EXPECT_EQ(segment.first_counter * splits, blocks);
+      EXPECT_EQ(segment.first_partial, blocks * 4 * PartialRowFloats(128));
+      blocks += 8 * splits;
+    }
+    EXPECT_EQ(launch.blocks, blocks);
+    EXPECT_LE(blocks * 4 * PartialRowFloats(128), Scratch::kPartialFloats);
+    segments += launch.segments.size();
+  }
+  EXPECT_EQ(segments, 300);
+}
+
+TEST_F(MmaPlannerTest, OneSegmentThatOverflowsTheScratchIsCutBetweenItems) {
+  const AttentionProblem problem = {.dtype = DType::kFloat16,
+                                    .batch = 1000,
+                                    .queries = 1,
+                                    .keys = 8192,
+                                    .heads = 32,
+                                    .kv_heads = 8,
+                                    .head_dim = 128,
+                                    .value_dim = 128};
+  ASSERT_EQ(MakeAttention(Recorder())->Launch({{&problem}}, plan_.memory(), *stream_),
+            absl::OkStatus());
+  EXPECT_GT(launches_.size(), 1);
+  int items = 0;
+  for (const Launched& launch : launches_) {
+    ASSERT_EQ(launch.segments.size(), 1);
+    EXPECT_EQ(launch.first_item, items);
+    EXPECT_LE(launch.blocks * 4 * PartialRowFloats(128), Scratch::kPartialFloats);
+    items += launch.blocks / launch.segments[0].splits;
+  }
+  EXPECT_EQ(items, 1000 * 8);
+}
+
+}  // namespace
+}  // namespace sidewarp::kernels::mma
