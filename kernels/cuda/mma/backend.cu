@@ -31,6 +31,22 @@ __global__ void __launch_bounds__(kAppendThreads)
   AppendOnly(arguments, segment);
 }
 
+// The copy engine would hold up the launch behind it for several microseconds longer.
+constexpr int kUploadThreads = 256;
+__global__ void __launch_bounds__(kUploadThreads) UploadKernel(Upload upload) {
+  LetNextLaunchStart();
+  const size_t at = (blockIdx.x * kUploadThreads + threadIdx.x) * sizeof(Words);
+  if (at < upload.bytes) As<Words>(upload.to + at) = As<Words>(upload.from + at);
+}
+
+absl::Status Start(Upload upload, Stream& stream) {
+  const size_t blocks = (upload.bytes / sizeof(Words) + kUploadThreads - 1) / kUploadThreads;
+  void* parameters[] = {&upload};
+  return ToStatus(
+      cudaLaunchKernel(UploadKernel, blocks, kUploadThreads, parameters, 0, cuda::Native(stream)),
+      "uploading attention's plan");
+}
+
 struct Compiled {
   void (*function)(Arguments);
   int threads;
@@ -69,16 +85,31 @@ absl::StatusOr<Backend> MakeBackend(const cuda::Gpu& gpu) {
                                       kernel.shared_bytes),
                  "loading the attention kernels"));
   }
+  cudaFuncAttributes built{};
+  SW_RETURN_IF_ERROR(
+      ToStatus(cudaFuncGetAttributes(&built, UploadKernel), "loading the attention kernels"));
+  const bool can_start_early = built.ptxVersion >= 90;
+
   SW_ASSIGN_OR_RETURN(Allocation memory, MakeScratch(gpu));
   auto* const scratch = reinterpret_cast<Scratch*>(memory.data());
-  auto launch = [gpu, kernels, owned = std::move(memory)](size_t index, const Arguments& arguments,
-                                                          int blocks, Stream& stream) {
+  auto launch = [gpu, kernels, can_start_early, owned = std::move(memory)](
+                    const Upload& upload, size_t index, const Arguments& arguments, int blocks,
+                    Stream& stream) {
     SW_RETURN_IF_ERROR(gpu.MakeCurrent());
+    if (upload.bytes > 0) SW_RETURN_IF_ERROR(Start(upload, stream));
+    cudaLaunchAttribute start_early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    start_early.val.programmaticStreamSerializationAllowed = 1;
     const Compiled& kernel = kernels[index];
+    const cudaLaunchConfig_t config = {.gridDim = static_cast<unsigned>(blocks),
+                                       .blockDim = static_cast<unsigned>(kernel.threads),
+                                       .dynamicSmemBytes = static_cast<size_t>(kernel.shared_bytes),
+                                       .stream = cuda::Native(stream),
+                                       .attrs = &start_early,
+                                       .numAttrs = can_start_early && upload.bytes > 0 ? 1U : 0U};
     void* parameters[] = {const_cast<Arguments*>(&arguments)};
-    return ToStatus(cudaLaunchKernel(kernel.function, blocks, kernel.threads, parameters,
-                                     kernel.shared_bytes, cuda::Native(stream)),
-                    "launching attention");
+    return ToStatus(
+        cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel.function), parameters),
+        "launching attention");
   };
   return Backend{.scratch = scratch, .launch = std::move(launch)};
 }

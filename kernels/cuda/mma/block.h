@@ -20,9 +20,13 @@ SW_WAVE_FN const std::byte* PlanOf(const Arguments& arguments) {
 // Copies the block's segment to shared memory, all of it in one round of loads.
 SW_WAVE_FN void FetchSegment(const Arguments& arguments, Segment& segment) {
   static_assert(sizeof(Segment) <= wave::kWaveSize * sizeof(Words));
+  if (arguments.plan != nullptr) WaitForEarlierLaunch();
   if (ThreadIndex() < wave::kWaveSize) {
     const Segment* all = &As<Segment>(PlanOf(arguments) + arguments.segments_at);
-    const Segment* own = all + wave::FindOwner(all, arguments.segment_count, wave::BlockIndex());
+    const Segment* own =
+        all + (arguments.blocks_each.value != 0
+                   ? arguments.blocks_each.Into(wave::BlockIndex())
+                   : wave::FindOwner(all, arguments.segment_count, wave::BlockIndex()));
     if (ThreadIndex() < static_cast<int>(sizeof(Segment) / sizeof(Words))) {
       reinterpret_cast<Words*>(&segment)[ThreadIndex()] =
           reinterpret_cast<const Words*>(own)[ThreadIndex()];
@@ -34,28 +38,30 @@ SW_WAVE_FN void FetchSegment(const Arguments& arguments, Segment& segment) {
 // Late rows come first, as they see the most keys.
 template <class C>
 SW_WAVE_FN Work FindWork(const Segment& segment, int first_item) {
-  unsigned rest = wave::BlockIndex() - segment.first_block;
-  const auto take = [&rest](unsigned count) {
-    const unsigned digit = rest % count;
-    rest /= count;
-    return static_cast<int>(digit);
+  int rest = wave::BlockIndex() - segment.first_block;
+  const auto take = [&rest](const Divisor& count) {
+    const int all = rest;
+    rest = count.Into(all);
+    return all - rest * count.value;
   };
   Work work;
   work.split = take(segment.splits);
-  work.item = static_cast<int>(rest);
+  work.item = rest;
   rest += first_item;
   work.kv_head = segment.first_kv_head + take(segment.kv_heads);
-  work.first_row = (segment.row_tiles - 1 - take(segment.row_tiles)) * C::kTileRows;
-  work.sequence = static_cast<int>(rest);
-  work.rows = std::min(segment.queries * segment.group - work.first_row, int{C::kTileRows});
+  work.first_row = (segment.row_tiles.value - 1 - take(segment.row_tiles)) * C::kTileRows;
+  work.sequence = rest;
+  work.rows = std::min(segment.queries * segment.group.value - work.first_row, int{C::kTileRows});
 
-  const int begin = segment.Window(work.first_row / segment.group).begin;
-  const int end = segment.Window((work.first_row + work.rows - 1) / segment.group).end;
-  const unsigned first_tile = begin / C::kTileKeys;
-  const unsigned tiles = (end + C::kTileKeys - 1) / C::kTileKeys - first_tile;
-  const auto start_of = [&](unsigned split) {
-    const unsigned tile = first_tile + tiles * split / segment.splits;
-    return Clamp(static_cast<int>(tile * C::kTileKeys), begin, end);
+  const int begin = segment.Window(segment.group.Into(work.first_row)).begin;
+  const int end = segment.Window(segment.group.Into(work.first_row + work.rows - 1)).end;
+  const int first_tile = begin / C::kTileKeys;
+  const int tiles = (end + C::kTileKeys - 1) / C::kTileKeys - first_tile;
+  const int each = segment.splits.Into(tiles);
+  const auto start_of = [&](int split) {
+    // The first splits take the tiles that are left over, as the last may have to append.
+    const int before = split * each + std::min(split, tiles - each * segment.splits.value);
+    return Clamp((first_tile + before) * C::kTileKeys, begin, end);
   };
   work.keys = {start_of(work.split), start_of(work.split + 1)};
   work.tile_key = work.keys.begin < work.keys.end ? work.keys.begin & -C::kTileKeys : work.keys.end;
@@ -70,7 +76,7 @@ SW_WAVE_FN void AppendOwnTokens(const std::byte* plan, const Work& work, Shared<
   const Segment& segment = shared.segment;
   KeyRange tokens = work.keys;
   if (work.first_row == 0 && work.split == 0) tokens.begin = 0;
-  if (work.first_row == 0 && work.split == segment.splits - 1) tokens.end = segment.keys;
+  if (work.first_row == 0 && work.split == segment.splits.value - 1) tokens.end = segment.keys;
   tokens.begin = std::max(tokens.begin, segment.stored_keys);
   if (tokens.begin >= tokens.end) return;
 
@@ -98,7 +104,7 @@ SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
   LoadQueries(own, shared);
 #pragma unroll 1
   for (int stage = 0; stage < C::kStages; ++stage) {
-    loader.template LoadNext<true>(segment, own, shared.in.stages[stage]);
+    loader.template LoadNext<true>(PlanOf(arguments), segment, own, shared.in.stages[stage]);
   }
   AppendOwnTokens(PlanOf(arguments), own, shared);
   DescribeRows(own, shared);
@@ -119,7 +125,7 @@ SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
     warp.Attend(shared, shared.in.stages[stage], key);
     // A second barrier lets a stage be refilled at once, which keeps more bytes in flight.
     wave::BlockBarrier();
-    loader.template LoadNext<false>(segment, work, shared.in.stages[stage]);
+    loader.template LoadNext<false>(PlanOf(arguments), segment, work, shared.in.stages[stage]);
     stage = stage == C::kStages - 1 ? 0 : stage + 1;
   }
 
@@ -134,8 +140,8 @@ SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
 SW_WAVE_FN void AppendOnly(const Arguments& arguments, Segment& segment) {
   FetchSegment(arguments, segment);
   const int block = wave::BlockIndex() - segment.first_block;
-  const int begin = segment.stored_keys + block / segment.kv_heads * kAppendTokens;
-  const int kv_head = segment.first_kv_head + block % segment.kv_heads;
+  const int begin = segment.stored_keys + block / segment.kv_heads.value * kAppendTokens;
+  const int kv_head = segment.first_kv_head + block % segment.kv_heads.value;
   const int row_bytes =
       std::max(segment.head_dim, segment.value_dim) * static_cast<int>(SizeOf(segment.dtype));
   Append<kAppendThreads>(PlanOf(arguments), segment, segment.stored_dtype, kv_head,

@@ -107,7 +107,7 @@ struct Shared {
   };
 
   SW_WAVE_FN int Head(int row) const {
-    return (work.kv_head - rows[row].query) * segment.group + work.first_row +
+    return (work.kv_head - rows[row].query) * segment.group.value + work.first_row +
            std::min(row, work.rows - 1);
   }
 

@@ -51,8 +51,8 @@ Strided InBytes(const HeadTensor<Pointer>& tensor, DType dtype) {
 // What all sequences of a problem have in common.
 Segment DescribeProblem(const AttentionProblem& problem) {
   const AttentionMask mask = problem.mask.value_or(AttentionMask{});
-  return {.kv_heads = problem.kv_heads,
-          .group = problem.heads / problem.kv_heads,
+  return {.kv_heads = Divisor::Of(problem.kv_heads),
+          .group = Divisor::Of(problem.heads / problem.kv_heads),
           .head_dim = problem.head_dim,
           .value_dim = problem.value_dim,
           .scale = problem.scale,
@@ -184,8 +184,8 @@ class MmaPagedAttention final : public PagedAttentionKernel {
     common.stored_dtype = layout.dtype;
     common.aligned = true;
     common.pages = {.pool = problem.pool,
-                    .page_tokens = layout.page_tokens,
-                    .page_heads = layout.page_heads,
+                    .page_tokens = Divisor::Of(layout.page_tokens),
+                    .page_heads = Divisor::Of(layout.page_heads),
                     .block_pages = layout.block_pages(),
                     .key_row_bytes = layout.key_row_bytes,
                     .value_row_bytes = layout.value_row_bytes};

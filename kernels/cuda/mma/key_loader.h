@@ -27,7 +27,8 @@ class KeyLoader {
   // Commits one group of copies: the next tile, if there is one. In the first tiles, which are
   // asked for before the append, it leaves out the new tokens.
   template <bool kBeforeAppend>
-  SW_WAVE_FN void LoadNext(const Segment& segment, const Work& work, Stage& stage) {
+  SW_WAVE_FN void LoadNext(const std::byte* plan, const Segment& segment, const Work& work,
+                           Stage& stage) {
     if (next_key_ < work.keys.end) {
       Source keys = {cursor_.Key(segment.pages), segment.pages.key_row_bytes};
       Source values = {cursor_.Value(segment.pages), segment.pages.value_row_bytes};
@@ -41,16 +42,20 @@ class KeyLoader {
 
       const KeyRange rows = {work.keys.begin - next_key_, work.keys.end - next_key_};
       const int stored_rows = kBeforeAppend ? segment.stored_keys - next_key_ : C::kTileKeys;
-      if (rows.begin <= 0 && std::min(rows.end, stored_rows) >= C::kTileKeys && segment.aligned) {
-        CopyAll(keys, stage.keys);
-        CopyAll(values, stage.values);
+      if (!segment.aligned) [[unlikely]] {
+        CopyUnaligned(keys, rows, stage.keys);
+        CopyUnaligned(values, rows, stage.values);
+      } else if (C::kTall && !kBeforeAppend && rows.begin <= 0 && rows.end >= C::kTileKeys) {
+        // Only prompts are short of instructions.
+        Copy(keys, {0, C::kTileKeys}, C::kTileKeys, stage.keys);
+        Copy(values, {0, C::kTileKeys}, C::kTileKeys, stage.values);
       } else {
-        CopySome(keys, rows, stored_rows, stage.keys);
-        CopySome(values, rows, stored_rows, stage.values);
+        Copy(keys, rows, stored_rows, stage.keys);
+        Copy(values, rows, stored_rows, stage.values);
       }
       next_key_ += C::kTileKeys;
       // A page's number is read a tile ahead, so that no copy waits for it.
-      if (paged && next_key_ < work.keys.end) cursor_.Advance(segment.pages, C::kTileKeys);
+      if (paged && next_key_ < work.keys.end) cursor_.Advance(plan, segment.pages, C::kTileKeys);
     }
     CommitCopies();
   }
@@ -66,34 +71,36 @@ class KeyLoader {
     int row_bytes;
   };
 
-  static SW_WAVE_FN void CopyAll(const Source& source, KeyTile& tile) {
-    const int first_row = ThreadIndex() / kRowThreads;
+  static SW_WAVE_FN void Copy(const Source& source, KeyRange rows, int stored_rows, KeyTile& tile) {
+    const int first_row = ThreadIndex() / kRowThreads % kRowsAtOnce;
 #pragma unroll
     for (int i = 0; i < KeyTile::kPieces / kRowThreads; ++i) {
       const int piece = i * kRowThreads + ThreadIndex() % kRowThreads;
       const int bytes = BytesInPiece(source.row_bytes, piece);
       const std::byte* from = source.first_row + first_row * source.stride + piece * kPieceBytes;
 #pragma unroll
-      for (int row = 0; row < C::kTileKeys; row += kRowsAtOnce) {
-        CopyAsync(tile.Piece(first_row + row % 8, piece) + row / 8 * 8 * KeyTile::kRowBytes, from,
-                  bytes);
+      for (int down = 0; down < C::kTileKeys; down += kRowsAtOnce) {
+        const int row = first_row + down;
+        const bool wanted = row >= rows.begin && row < rows.end;
+        if (!wanted || row < stored_rows) {
+          CopyAsync(tile.Piece(first_row + down % 8, piece) + down / 8 * 8 * KeyTile::kRowBytes,
+                    from, wanted ? bytes : 0);
+        }
         from += kRowsAtOnce * source.stride;
       }
     }
   }
 
-  static SW_WAVE_FN void CopySome(Source source, KeyRange rows, int stored_rows, KeyTile& tile) {
+  // Pages are always aligned, so there are no new tokens to leave out.
+  static SW_WAVE_FN void CopyUnaligned(const Source& source, KeyRange rows, KeyTile& tile) {
 #pragma unroll 1
-    for (unsigned i = ThreadIndex(); i < C::kTileKeys * KeyTile::kPieces; i += C::kThreads) {
-      const int row = static_cast<int>(i / KeyTile::kPieces);
-      const int piece = static_cast<int>(i % KeyTile::kPieces);
-      if (row < rows.begin || row >= rows.end) {
-        As<Words>(tile.Piece(row, piece)) = {};
-      } else if (row < stored_rows) {
-        CopyPiece(tile.Piece(row, piece),
-                  source.first_row + row * source.stride + piece * kPieceBytes,
-                  BytesInPiece(source.row_bytes, piece));
-      }
+    for (int i = ThreadIndex(); i < C::kTileKeys * KeyTile::kPieces; i += C::kThreads) {
+      const int row = i / KeyTile::kPieces;
+      const int piece = i % KeyTile::kPieces;
+      const bool wanted = row >= rows.begin && row < rows.end;
+      CopyPiece(tile.Piece(row, piece),
+                source.first_row + row * source.stride + piece * kPieceBytes,
+                wanted ? BytesInPiece(source.row_bytes, piece) : 0);
     }
   }
 

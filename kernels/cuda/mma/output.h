@@ -49,9 +49,10 @@ template <class C>
 class SplitResults {
  public:
   SW_WAVE_FN SplitResults(const Segment& segment, const Work& work, Scratch& scratch)
-      : splits_(segment.splits),
+      : splits_(segment.splits.value),
         row_quads_(PartialRowFloats(segment.value_dim) / 4),
-        split_quads_(std::min(segment.queries * segment.group, int{C::kTileRows}) * row_quads_),
+        split_quads_(std::min(segment.queries * segment.group.value, int{C::kTileRows}) *
+                     row_quads_),
         quads_(reinterpret_cast<Quad*>(scratch.partials + segment.first_partial) +
                work.item * splits_ * split_quads_) {}
 
@@ -145,7 +146,7 @@ SW_WAVE_FN bool WriteRows(Shared<C>& shared, Scratch& scratch) {
   };
 
   const SplitResults<C> splits(segment, work, scratch);
-  const bool is_split = segment.splits > 1;
+  const bool is_split = segment.splits.value > 1;
   if (is_split) {
     for_each_quad([&](int row, int dim) {
       splits.Store(work.split, row, dim, MergeWarps<C>(shared.out, row, dim));
@@ -154,7 +155,7 @@ SW_WAVE_FN bool WriteRows(Shared<C>& shared, Scratch& scratch) {
     if (ThreadIndex() == 0) {
       // Between the barriers, one thread's count orders the whole block's accesses.
       uint32_t& counter = scratch.counters[segment.first_counter + work.item];
-      shared.merges = ReleaseAndCount(&counter) + 1 == static_cast<uint32_t>(segment.splits);
+      shared.merges = ReleaseAndCount(&counter) + 1 == static_cast<uint32_t>(segment.splits.value);
       if (shared.merges) counter = 0;
     }
     wave::BlockBarrier();

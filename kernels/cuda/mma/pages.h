@@ -16,37 +16,37 @@ class PageCursor {
   PageCursor() = default;
   // REQUIRES: `token` has a page.
   SW_WAVE_FN PageCursor(const std::byte* plan, const Pages& pages, int kv_head, int token) {
-    const unsigned since = token - pages.first_token;
-    const unsigned block = since / pages.page_tokens;
-    const unsigned page = static_cast<unsigned>(kv_head) / pages.page_heads;
-    row_ = static_cast<int>(since - block * pages.page_tokens);
-    head_offset_ = static_cast<int>(kv_head - page * pages.page_heads) * pages.page_tokens *
+    const int since = token - pages.first_token;
+    const int block = pages.page_tokens.Into(since);
+    const int page = pages.page_heads.Into(kv_head);
+    row_ = since - block * pages.page_tokens.value;
+    head_offset_ = (kv_head - page * pages.page_heads.value) * pages.page_tokens.value *
                    (pages.key_row_bytes + pages.value_row_bytes);
-    entry_ = &As<uint32_t>(plan + pages.numbers_at) + (block * pages.block_pages + page);
-    number_ = *entry_;
+    entry_at_ = pages.numbers_at + (block * pages.block_pages + page) * sizeof number_;
+    number_ = As<uint32_t>(plan + entry_at_);
   }
 
   // REQUIRES: the token that it comes to has a page, and it passes over no page's start.
-  SW_WAVE_FN void Advance(const Pages& pages, int tokens) {
+  SW_WAVE_FN void Advance(const std::byte* plan, const Pages& pages, int tokens) {
     row_ += tokens;
-    if (row_ < pages.page_tokens) return;
+    if (row_ < pages.page_tokens.value) return;
     row_ = 0;
-    entry_ += pages.block_pages;
-    number_ = *entry_;
+    entry_at_ += pages.block_pages * sizeof number_;
+    number_ = As<uint32_t>(plan + entry_at_);
   }
 
   SW_WAVE_FN std::byte* Key(const Pages& pages) const {
     return Page(pages) + (head_offset_ + row_ * pages.key_row_bytes);
   }
   SW_WAVE_FN std::byte* Value(const Pages& pages) const {
-    return Page(pages) +
-           (head_offset_ + pages.page_tokens * pages.key_row_bytes + row_ * pages.value_row_bytes);
+    return Page(pages) + (head_offset_ + pages.page_tokens.value * pages.key_row_bytes +
+                          row_ * pages.value_row_bytes);
   }
 
  private:
   SW_WAVE_FN std::byte* Page(const Pages& pages) const { return pages.pool + number_ * kPageBytes; }
 
-  const uint32_t* entry_ = nullptr;
+  uint32_t entry_at_ = 0;  // In the plan. A pointer would take a register more.
   uint32_t number_ = 0;
   int head_offset_ = 0;
   int row_ = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/mma/divisor.h"
 #include "kernels/finish_signal.h"
 #include "sidewarp/dtype.h"
 #include "sidewarp/narrow_float.h"
@@ -34,8 +35,8 @@ struct Pages {
   std::byte* pool;      // Null if there are no pages, and all keys are in k and v.
   uint32_t numbers_at;  // In bytes from the start of the plan.
   int32_t first_token;
-  int32_t page_tokens;
-  int32_t page_heads;
+  Divisor page_tokens;
+  Divisor page_heads;
   int32_t block_pages;
   int32_t key_row_bytes;
   int32_t value_row_bytes;
@@ -64,12 +65,12 @@ struct alignas(16) Segment {
   int32_t keys;
   int32_t stored_keys;  // The keys from here on are in k and v, and have yet to be appended.
   int32_t first_kv_head;
-  int32_t kv_heads;  // From the first on.
-  int32_t group;     // Query heads to a KV head.
+  Divisor kv_heads;  // From the first on.
+  Divisor group;     // Query heads to a KV head.
   int32_t head_dim;
   int32_t value_dim;
-  int32_t row_tiles;
-  int32_t splits;
+  Divisor row_tiles;
+  Divisor splits;
   // If split: where in the Scratch its items' counters and its blocks' partial results start.
   int32_t first_counter;
   int32_t first_partial;
@@ -120,7 +121,8 @@ struct Arguments {
   FinishSignal finish;  // Of each item, only the block that writes its rows counts.
   uint32_t segments_at;
   int32_t segment_count;
-  int32_t first_item;  // Other than 0 where one segment takes several launches.
+  Divisor blocks_each;  // If all segments have as many, which spares the search. Otherwise 0.
+  int32_t first_item;   // Other than 0 where one segment takes several launches.
   alignas(Segment) std::byte inline_plan[kInlineBytes];
 };
 static_assert(sizeof(Arguments) <= 4096);

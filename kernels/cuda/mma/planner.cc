@@ -1,7 +1,9 @@
 #include "kernels/cuda/mma/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "sidewarp/status_macros.h"
@@ -18,17 +20,21 @@ constexpr int kMaxSignalItems = 256;
 
 // These decide a result's bits, so they do not depend on the GPU.
 constexpr int64_t kWantedBlocks = 256;
-constexpr int kMinSplitKeys = 128;
+// A split shortens a lone decode by sharing its keys, and lengthens it by reading its queries again
+// and by being merged. So the best count is the root of the keys over about this.
+constexpr double kKeysPerSplitSquared = 28;
+constexpr int kMinTallSplitKeys = 512;
 constexpr int kMaxSplitKeys = 2048;
 constexpr int kPlainSplitKeys = 512;
-constexpr int kTallFactor = 4;  // A tall tile leaves more to merge, so its splits are longer.
+constexpr int kPlainTallSplitKeys = 2048;
 constexpr int kMaxSplits = 64;
 
 constexpr int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
 
 // What the splits of one item leave in the Scratch.
 int64_t PartialFloats(const Segment& segment, const Tiling& tiling) {
-  return int64_t{segment.splits} * std::min(segment.queries * segment.group, tiling.tile_rows()) *
+  return int64_t{segment.splits.value} *
+         std::min(segment.queries * segment.group.value, tiling.tile_rows()) *
          PartialRowFloats(segment.value_dim);
 }
 
@@ -65,12 +71,13 @@ void Planner::Add(const Segment& segment, int32_t sequences) {
   const bool appends_first = new_tokens > (segment.queries > 0 ? kMaxOwnAppend : 0);
   if (appends_first) {
     appends_.kernel = kAppendKernel;
-    appends_.entries.push_back({segment, segment.kv_heads * DivideUp(new_tokens, kAppendTokens)});
-    appends_.entries.back().segment.splits = 1;
+    appends_.entries.push_back(
+        {segment, segment.kv_heads.value * DivideUp(new_tokens, kAppendTokens)});
+    appends_.entries.back().segment.splits = Divisor::Of(1);
   }
   if (segment.queries == 0) return;
 
-  const int32_t rows = segment.queries * segment.group;
+  const int32_t rows = segment.queries * segment.group.value;
   const size_t kernel =
       TilingFor(segment.stored_dtype, std::max(segment.head_dim, segment.value_dim), rows);
   const Tiling& tiling = kTilings[kernel];
@@ -78,9 +85,9 @@ void Planner::Add(const Segment& segment, int32_t sequences) {
   queue.kernel = kernel;
   Entry& entry = queue.entries.emplace_back(segment);
   if (appends_first) entry.segment.stored_keys = segment.keys;
-  entry.segment.row_tiles = static_cast<int32_t>(DivideUp(rows, tiling.tile_rows()));
-  entry.items = int64_t{sequences} * segment.kv_heads * entry.segment.row_tiles;
-  const int32_t last_tile_query = std::max(rows - tiling.tile_rows(), 0) / segment.group;
+  entry.segment.row_tiles = Divisor::Of(static_cast<int32_t>(DivideUp(rows, tiling.tile_rows())));
+  entry.items = int64_t{sequences} * segment.kv_heads.value * entry.segment.row_tiles.value;
+  const int32_t last_tile_query = std::max(rows - tiling.tile_rows(), 0) / segment.group.value;
   entry.keys = segment.Window(segment.queries - 1).end - segment.Window(last_tile_query).begin;
 }
 
@@ -90,9 +97,9 @@ void Planner::EndProblem(int32_t first_kv_head, int32_t end_kv_head) {
     queue->ended = queue->entries.size();
     if (queue != &appends_) Split(entries, kTilings[queue->kernel]);
     for (Entry& entry : entries) {
-      entry.items = entry.items / entry.segment.kv_heads * (end_kv_head - first_kv_head);
+      entry.items = entry.items / entry.segment.kv_heads.value * (end_kv_head - first_kv_head);
       entry.segment.first_kv_head = first_kv_head;
-      entry.segment.kv_heads = end_kv_head - first_kv_head;
+      entry.segment.kv_heads = Divisor::Of(end_kv_head - first_kv_head);
     }
   }
 }
@@ -101,20 +108,22 @@ void Planner::Split(std::span<Entry> entries, const Tiling& tiling) {
   int64_t all_keys = 0;
   for (const Entry& entry : entries) all_keys += entry.items * entry.keys;
   for (Entry& entry : entries) {
-    const bool few_rows = entry.segment.row_tiles <= kMaxDecodeRows / kFragmentRows;
+    const bool few_rows = entry.segment.row_tiles.value <= kMaxDecodeRows / kFragmentRows;
     int64_t splits = 1;
     if (entry.segment.pages.pool == nullptr) {
       // Any part of a plain problem's batch and heads must give the bits of the whole.
-      if (few_rows) splits = entry.keys / (kPlainSplitKeys * (tiling.tall ? kTallFactor : 1));
+      if (few_rows) splits = entry.keys / (tiling.tall ? kPlainTallSplitKeys : kPlainSplitKeys);
     } else if (entry.keys > 0) {
       // A small problem is cut until it fills a large GPU once. A large decode is cut too, so that
       // the GPU does not end on a few long blocks.
       splits = entry.keys * kWantedBlocks / all_keys;
       if (few_rows && !tiling.tall) splits = std::max<int64_t>(splits, entry.keys / kMaxSplitKeys);
-      splits =
-          std::min<int64_t>(splits, entry.keys / (kMinSplitKeys * (tiling.tall ? kTallFactor : 1)));
+      const auto worth_it = static_cast<int64_t>(std::sqrt(entry.keys / kKeysPerSplitSquared));
+      splits = std::min<int64_t>(
+          {splits, worth_it, entry.keys / (tiling.tall ? kMinTallSplitKeys : tiling.tile_keys())});
     }
-    entry.segment.splits = static_cast<int32_t>(std::clamp<int64_t>(splits, 1, kMaxSplits));
+    entry.segment.splits =
+        Divisor::Of(static_cast<int32_t>(std::clamp<int64_t>(splits, 1, kMaxSplits)));
   }
 }
 
@@ -123,11 +132,12 @@ void Planner::WriteRuns(Queue& queue) {
   for (Entry& entry : queue.entries) {
     Segment& segment = entry.segment;
     // What each of its items needs.
-    const int64_t counters = segment.splits > 1 ? 1 : 0;
+    const int64_t counters = segment.splits.value > 1 ? 1 : 0;
     const int64_t floats = counters > 0 ? PartialFloats(segment, kTilings[queue.kernel]) : 0;
     const auto room_in = [&](const Run& run) {
       if (counters == 0) return kMaxCount - run.blocks;
-      return std::min({(kMaxCount - run.blocks) / segment.splits, Scratch::kCounters - run.counters,
+      return std::min({(kMaxCount - run.blocks) / segment.splits.value,
+                       Scratch::kCounters - run.counters,
                        (Scratch::kPartialFloats - run.partial_floats) / floats});
     };
     const Run fresh = {.kernel = queue.kernel, .segments_at = static_cast<uint32_t>(bytes_)};
@@ -142,10 +152,12 @@ void Planner::WriteRuns(Queue& queue) {
       if (done > 0) runs_.push_back(fresh);
       Run& run = runs_.back();
       const int64_t items = std::min(entry.items - done, room_in(run));
+      const int64_t blocks = items * segment.splits.value;
+      run.blocks_each = run.segments == 0 || run.blocks_each == blocks ? blocks : 0;
       ++run.segments;
       run.first_item = static_cast<int32_t>(done);
       run.items += items;
-      run.blocks += items * segment.splits;
+      run.blocks += blocks;
       run.counters += items * counters;
       run.partial_floats += items * floats;
       open = done == 0;
@@ -158,18 +170,21 @@ absl::Status Planner::Launch(Stream& stream) {
   bytes_ = DivideUp(static_cast<int64_t>(bytes_), alignof(Segment)) * alignof(Segment);
   for (Queue* queue : {&appends_, &decodes_, &prompts_}) WriteRuns(*queue);
 
+  Upload upload;
   Arguments arguments;  // Most of it is never read, and clearing it would take time.
   arguments.scratch = backend_.scratch;
   arguments.plan = nullptr;
   if (bytes_ <= Arguments::kInlineBytes) {
     std::memcpy(arguments.inline_plan, memory_.host, bytes_);
   } else {
-    SW_RETURN_IF_ERROR(stream.Copy(memory_.device, memory_.host, bytes_));
+    upload = {memory_.device, memory_.host, bytes_};
     arguments.plan = memory_.device;
   }
   for (const Run& run : runs_) {
     arguments.segments_at = run.segments_at;
     arguments.segment_count = run.segments;
+    arguments.blocks_each =
+        run.blocks_each != 0 ? Divisor::Of(static_cast<int32_t>(run.blocks_each)) : Divisor{};
     arguments.first_item = run.first_item;
     arguments.finish = {};
     if (memory_.finish != nullptr && &run == &runs_.back() && run.items <= kMaxSignalItems) {
@@ -177,8 +192,8 @@ absl::Status Planner::Launch(Stream& stream) {
       arguments.finish = {memory_.finish, &backend_.scratch->finished_blocks,
                           static_cast<uint64_t>(run.items)};
     }
-    SW_RETURN_IF_ERROR(
-        backend_.launch(run.kernel, arguments, static_cast<int>(run.blocks), stream));
+    SW_RETURN_IF_ERROR(backend_.launch(std::exchange(upload, {}), run.kernel, arguments,
+                                       static_cast<int>(run.blocks), stream));
   }
   return absl::OkStatus();
 }

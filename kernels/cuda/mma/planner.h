@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -17,11 +18,18 @@ namespace sidewarp::kernels::mma {
 // Kernels are numbered as kTilings, and after them comes the one that only appends.
 inline constexpr size_t kAppendKernel = kTilings.size();
 
+// A plan on its way from registered host memory to the device.
+struct Upload {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  size_t bytes = 0;  // A multiple of 16. May be 0.
+};
+
 struct Backend {
   Scratch* scratch = nullptr;  // In device memory, with its counters at 0.
-  // Starts `blocks` blocks, each of which calls Attend or AppendOnly of block.h.
-  absl::AnyInvocable<absl::Status(size_t kernel, const Arguments& arguments, int blocks,
-                                  Stream& stream)>
+  // After the upload, starts `blocks` blocks, each of which calls Attend or AppendOnly of block.h.
+  absl::AnyInvocable<absl::Status(const Upload& upload, size_t kernel, const Arguments& arguments,
+                                  int blocks, Stream& stream)>
       launch;
 };
 
@@ -65,6 +73,7 @@ class Planner {
     uint32_t segments_at = 0;
     int32_t segments = 0;
     int32_t first_item = 0;
+    int64_t blocks_each = 0;  // 0 if its segments differ.
     int64_t items = 0;
     int64_t blocks = 0;
     int64_t counters = 0;

@@ -23,6 +23,9 @@ SW_WAVE_FN void CommitCopies();
 template <int kPending>
 SW_WAVE_FN void WaitForCopies();
 
+// griddepcontrol.wait: a launch that was allowed to start early waits for the one before it.
+SW_WAVE_FN void WaitForEarlierLaunch();
+
 // Adds 1, with release and acquire order on the device, and returns the old count.
 SW_WAVE_FN uint32_t ReleaseAndCount(uint32_t* counter);
 // Loads what another block of the launch may have written.

@@ -169,7 +169,8 @@ SW_WAVE_FN void AddNonFiniteValues(uint32_t shown, const typename Shared<C>::Key
     }
 #pragma unroll
     for (int j = 0; j < sums.kElements; ++j) {
-      const float value = ReadFloat(values.Moved(offsets[j % kPeriod], 0, j / kPeriod * 2), C::kStored);
+      const float value =
+          ReadFloat(values.Moved(offsets[j % kPeriod], 0, j / kPeriod * 2), C::kStored);
       const float spoiler = std::isfinite(value) ? -0.0F : value;  // Adding -0 changes no bit.
 #pragma unroll
       for (int slot = 0; slot < sums.kSlots; ++slot) {

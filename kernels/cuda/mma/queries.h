@@ -25,8 +25,8 @@ SW_WAVE_FN void LoadQueries(const Work& work, Shared<C>& shared) {
       As<Words>(to) = {};
       continue;
     }
-    const int query = (work.first_row + row) / segment.group;
-    const int head = (work.kv_head - query) * segment.group + work.first_row + row;
+    const int query = segment.group.Into(work.first_row + row);
+    const int head = (work.kv_head - query) * segment.group.value + work.first_row + row;
     CopyPiece(to, segment.q.At(work.sequence, query, head) + piece * kPieceBytes,
               BytesInPiece(row_bytes, piece));
   }
@@ -40,8 +40,8 @@ SW_WAVE_FN void DescribeRows(const Work& work, Shared<C>& shared) {
   const int row = C::kThreads - 1 - ThreadIndex();
   if (row >= C::kTileRows) return;
   const int number = work.first_row + std::min(row, work.rows - 1);
-  const int query = number / segment.group;
-  const int head = (work.kv_head - query) * segment.group + number;
+  const int query = segment.group.Into(number);
+  const int head = (work.kv_head - query) * segment.group.value + number;
   shared.rows[row] = {
       .query = query,
       .factor = segment.scale,

@@ -48,13 +48,15 @@ class Warp {
 
       Scores<C> scores = MultiplyKeys<C>(shared.in.queries, stage.keys, in_tile);
       scores.ForEach([&](float& score, int slot, int) { score *= factors_[slot]; });
-      if (adjusted_) Adjust(shared, key, scores);
+      if (adjusted_) [[unlikely]]
+        Adjust(shared, key, scores);
       const bool hides = key < seen_by_all_.begin || key + C::kStepKeys > seen_by_all_.end;
       const uint32_t shown = hides ? Hide(shared, key, scores) : 0;
       Weigh(scores);
 
-      // A weight of 0 does not hide a NaN. What a lone query's window hides was never loaded.
-      if (!hides || (shared.segment.queries == 1 && shared.segment.mask.data == nullptr)) {
+      // A weight of 0 does not hide a NaN. But what a lone query's window hides is never loaded.
+      if (!hides || (shared.segment.queries == 1 && shared.segment.mask.data == nullptr))
+          [[likely]] {
         MultiplyValues<C, false>(scores, stage.values, in_tile, sums_);
       } else if (wave::Ballot(MultiplyValues<C, true>(scores, stage.values, in_tile, sums_)) != 0) {
         AddNonFiniteValues<C>(shown, stage.values, in_tile, sums_);
@@ -85,7 +87,11 @@ class Warp {
  private:
   static constexpr int kSlots = Scores<C>::kSlots;
 
-  // Turns scores into weights, relative to each row's highest score so far.
+  // A row's `max` need only be near enough to its highest score that no weight passes 2^8. So most
+  // steps do not rescale the sums.
+  static constexpr float kSlack = C::kFloat32 ? 0 : 5.5F;
+
+  // Turns scores into weights.
   SW_WAVE_FN void Weigh(Scores<C>& scores) {
     float maxima[kSlots];
     bool rose = false;
@@ -96,7 +102,7 @@ class Warp {
       for (int i = 0; i < scores.kElements; ++i) {
         maxima[slot] = fmaxf(maxima[slot], scores.at(slot, i));
       }
-      rose |= maxima[slot] > totals_[slot].max;
+      rose |= maxima[slot] > totals_[slot].max + kSlack;
     }
     if (wave::Ballot(rose) != 0) {
       float shrinks[kSlots];

@@ -36,8 +36,10 @@ mma::Backend MakeBackend() {
   auto scratch = std::make_unique<mma::Scratch>();
   std::ranges::fill(scratch->partials, NAN);
   mma::Backend backend = {.scratch = scratch.get()};
-  backend.launch = [owned = std::move(scratch)](size_t kernel, const mma::Arguments& arguments,
-                                                int blocks, kernels::Stream&) {
+  backend.launch = [owned = std::move(scratch)](const mma::Upload& upload, size_t kernel,
+                                                const mma::Arguments& arguments, int blocks,
+                                                kernels::Stream&) {
+    std::copy_n(upload.from, upload.bytes, upload.to);
     AllKernels(std::make_index_sequence<mma::kTilings.size()>())[kernel](arguments, blocks);
     return absl::OkStatus();
   };

@@ -82,6 +82,7 @@ void WaitForCopies() {
   emulator::WaitForCopies(kPending);
 }
 
+inline void WaitForEarlierLaunch() {}
 inline uint32_t ReleaseAndCount(uint32_t* counter) { return (*counter)++; }
 inline wave::Quad LoadCoherent(const wave::Quad* from) { return *from; }
 

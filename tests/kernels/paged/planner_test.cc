@@ -1,4 +1,6 @@
 // The launches that the mma.sync kernel's host half plans, at sizes that no emulator gets through.
+#include <algorithm>
+#include <climits>
 #include <cstring>
 #include <vector>
 
@@ -21,7 +23,9 @@ class MmaPlannerTest : public ::testing::Test {
   };
 
   Backend Recorder() {
-    return {.launch = [this](size_t kernel, const Arguments& arguments, int blocks, Stream&) {
+    return {.launch = [this](const Upload& upload, size_t kernel, const Arguments& arguments,
+                             int blocks, Stream&) {
+      std::copy_n(upload.from, upload.bytes, upload.to);
       std::vector<Segment> segments(arguments.segment_count);
       const std::byte* plan = arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
       std::memcpy(segments.data(), plan + arguments.segments_at, segments.size() * sizeof(Segment));
@@ -62,6 +66,15 @@ class MmaPlannerTest : public ::testing::Test {
   std::vector<Launched> launches_;
 };
 
+TEST(DivisorTest, DividesExactlyAtTheEdgesOfItsRange) {
+  for (const int32_t value : {1, 2, 3, 7, 64, 192, 641, 65537, kMaxCount - 1, kMaxCount, INT_MAX}) {
+    const int32_t last = INT_MAX / value * value;
+    for (const int32_t dividend : {0, 1, value - 1, value, last - 1, last, INT_MAX}) {
+      EXPECT_EQ(Divisor::Of(value).Into(dividend), dividend / value) << dividend << " / " << value;
+    }
+  }
+}
+
 TEST_F(MmaPlannerTest, ALoneDecodeIsOneSplitLaunchWithNothingCopied) {
   for (const int64_t cached : {1024, 32768}) {
     Step(cached, 1);
@@ -81,14 +94,14 @@ TEST_F(MmaPlannerTest, APromptIsAppendedBeforeItIsAttended) {
 
 TEST_F(MmaPlannerTest, SplitsThatOverflowTheScratchTakeMoreLaunchesAndStayAsTheyAre) {
   Step(8192, 1);
-  const int splits = launches_[0].segments[0].splits;
+  const int splits = launches_[0].segments[0].splits.value;
   Step(8192, 1, 300);
   EXPECT_GT(launches_.size(), 1);
   size_t segments = 0;
   for (const Launched& launch : launches_) {
     int blocks = 0;
     for (const Segment& segment : launch.segments) {
-      EXPECT_EQ(segment.splits, splits);
+      EXPECT_EQ(segment.splits.value, splits);
       EXPECT_EQ(segment.first_block, blocks);
       EXPECT_EQ(segment.first_counter * splits, blocks);
       EXPECT_EQ(segment.first_partial, blocks * 4 * PartialRowFloats(128));
@@ -118,7 +131,7 @@ TEST_F(MmaPlannerTest, OneSegmentThatOverflowsTheScratchIsCutBetweenItems) {
     ASSERT_EQ(launch.segments.size(), 1);
     EXPECT_EQ(launch.first_item, items);
     EXPECT_LE(launch.blocks * 4 * PartialRowFloats(128), Scratch::kPartialFloats);
-    items += launch.blocks / launch.segments[0].splits;
+    items += launch.blocks / launch.segments[0].splits.value;
   }
   EXPECT_EQ(items, 1000 * 8);
 }
