@@ -1,5 +1,6 @@
 #include "server/base/arena.h"
 
+#include <algorithm>
 #include <iterator>
 
 #include "server/base/budget.h"
@@ -13,9 +14,16 @@ Arena::Arena(std::string name, std::span<std::byte> memory)
 
 absl::StatusOr<Arena::Block> Arena::Take(size_t bytes) {
   if (bytes == 0) return Block();
+  if (bytes <= Spares::kLargest) {
+    if (std::byte* spare = TakeSpare(RoundUp(bytes))) return Block(this, {spare, RoundUp(bytes)});
+  }
   const MutexLock lock(mutex_);
   // Gaps are multiples of the alignment, so one that fits `bytes` fits it rounded up.
-  const auto gap = gaps_by_size_.lower_bound({bytes, nullptr});
+  auto gap = gaps_by_size_.lower_bound({bytes, nullptr});
+  if (gap == gaps_by_size_.end()) {
+    ReclaimSpares();
+    gap = gaps_by_size_.lower_bound({bytes, nullptr});
+  }
   if (gap == gaps_by_size_.end()) return OutOfMemory(name_, bytes, used_, limit_);
   const auto [gap_size, start] = *gap;
   const size_t size = RoundUp(bytes);
@@ -27,13 +35,55 @@ absl::StatusOr<Arena::Block> Arena::Take(size_t bytes) {
 
 size_t Arena::used() const {
   const MutexLock lock(mutex_);
-  return used_;
+  size_t used = used_;
+  for (Spares& spares : spares_) {
+    const MutexLock shard_lock(spares.mutex);
+    // A block that moves to another shard meanwhile is counted twice.
+    used -= std::min(used, spares.bytes);
+  }
+  return used;
+}
+
+std::byte* Arena::TakeSpare(size_t size) {
+  Spares& spares = spares_.mine();
+  const MutexLock lock(spares.mutex);
+  std::vector<std::byte*>& blocks = spares.OfSize(size);
+  if (blocks.empty()) return nullptr;
+  std::byte* const block = blocks.back();
+  blocks.pop_back();
+  spares.bytes -= size;
+  return block;
+}
+
+bool Arena::KeepSpare(std::span<std::byte> bytes) {
+  Spares& spares = spares_.mine();
+  const MutexLock lock(spares.mutex);
+  std::vector<std::byte*>& blocks = spares.OfSize(bytes.size());
+  if (blocks.size() == Spares::kMostOfASize) return false;
+  blocks.push_back(bytes.data());
+  spares.bytes += bytes.size();
+  return true;
+}
+
+void Arena::ReclaimSpares() {
+  for (Spares& spares : spares_) {
+    const MutexLock lock(spares.mutex);
+    for (size_t size = kAlignment; size <= Spares::kLargest; size += kAlignment) {
+      for (std::byte* block : std::exchange(spares.OfSize(size), {})) Release({block, size});
+    }
+    spares.bytes = 0;
+  }
 }
 
 void Arena::Free(std::span<std::byte> bytes) {
+  if (bytes.size() <= Spares::kLargest && KeepSpare(bytes)) return;
+  const MutexLock lock(mutex_);
+  Release(bytes);
+}
+
+void Arena::Release(std::span<std::byte> bytes) {
   std::byte* start = bytes.data();
   std::byte* end = start + bytes.size();
-  const MutexLock lock(mutex_);
   used_ -= bytes.size();
   if (const auto after = gaps_by_start_.find(end); after != gaps_by_start_.end()) {
     const size_t size = after->second;

@@ -2,14 +2,17 @@
 #ifndef SIDEWARP_SERVER_BASE_ARENA_H_
 #define SIDEWARP_SERVER_BASE_ARENA_H_
 
+#include <array>
 #include <cstddef>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "absl/status/statusor.h"
+#include "server/base/sharded.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
@@ -59,14 +62,34 @@ class Arena {
   size_t limit() const { return limit_; }
 
  private:
+  // Small calls come by the million, and would queue for the one lock. So a thread keeps the small
+  // blocks that it frees, until they are wanted back.
+  struct Spares {
+    static constexpr size_t kLargest = 4 * kAlignment;
+    static constexpr size_t kMostOfASize = 128;
+
+    std::vector<std::byte*>& OfSize(size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+      return by_size[size / kAlignment - 1];
+    }
+
+    Mutex mutex;
+    std::array<std::vector<std::byte*>, kLargest / kAlignment> by_size ABSL_GUARDED_BY(mutex);
+    size_t bytes ABSL_GUARDED_BY(mutex) = 0;
+  };
+
+  std::byte* TakeSpare(size_t size);
+  bool KeepSpare(std::span<std::byte> bytes);
+  void ReclaimSpares() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(std::span<std::byte> bytes);
+  void Release(std::span<std::byte> bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RemoveGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
   const size_t limit_;
-  mutable Mutex mutex_;
-  size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
+  mutable Sharded<Spares> spares_;
+  mutable Mutex mutex_;                      // Taken before a shard's.
+  size_t used_ ABSL_GUARDED_BY(mutex_) = 0;  // Spares too.
   absl::btree_map<std::byte*, size_t> gaps_by_start_ ABSL_GUARDED_BY(mutex_);
   absl::btree_set<std::pair<size_t, std::byte*>> gaps_by_size_ ABSL_GUARDED_BY(mutex_);
 };

@@ -14,6 +14,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 #include "prometheus/text_serializer.h"
+#include "server/base/sharded.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
@@ -36,11 +37,9 @@ const Histogram::BucketBoundaries& SecondsBuckets() {
 class ShardedTimes {
  public:
   void Observe(double seconds) {
-    static std::atomic<size_t> threads = 0;
-    thread_local const size_t mine = threads++ % kShards;
     const auto bucket =
         std::ranges::lower_bound(SecondsBuckets(), seconds) - SecondsBuckets().begin();
-    Shard& shard = shards_[mine];
+    Shard& shard = shards_.mine();
     const MutexLock lock(shard.mutex);
     ++shard.counts[bucket];
     shard.sum += seconds;
@@ -55,16 +54,14 @@ class ShardedTimes {
   }
 
  private:
-  static constexpr size_t kShards = 16;
-
-  struct alignas(128) Shard {
+  struct Shard {
     Mutex mutex;
     std::vector<double> counts ABSL_GUARDED_BY(mutex) =
         std::vector<double>(SecondsBuckets().size() + 1);
     double sum ABSL_GUARDED_BY(mutex) = 0;
   };
 
-  std::array<Shard, kShards> shards_;
+  Sharded<Shard> shards_;
 };
 
 // The series of one op on one device, looked up once so that recording hashes no labels.

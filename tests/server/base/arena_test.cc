@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "gmock/gmock.h"
@@ -39,6 +40,15 @@ TEST_F(ArenaTest, BlocksNeverOverlapAndAllComeBackInOnePiece) {
     }
   }
   blocks.clear();
+  EXPECT_EQ(arena_.used(), 0);
+  EXPECT_TRUE(arena_.Take(kSize).ok());
+}
+
+TEST_F(ArenaTest, SmallBlocksThatAnotherThreadFreedAreNotLost) {
+  std::thread([this] {
+    std::vector<Arena::Block> blocks;
+    while (arena_.used() < kSize) blocks.push_back(arena_.Take(1).value());
+  }).join();
   EXPECT_EQ(arena_.used(), 0);
   EXPECT_TRUE(arena_.Take(kSize).ok());
 }
