@@ -1,7 +1,6 @@
 #include "server/embedding/lookup_job.h"
 
 #include <algorithm>
-#include <limits>
 #include <new>
 #include <utility>
 
@@ -61,8 +60,9 @@ absl::StatusOr<std::unique_ptr<LookupJob>> LookupJob::Admit(LookupRequest& reque
   job->op = kLookupOp;
   job->executor = job->model_->member->executor.get();
 
-  SW_ASSIGN_OR_RETURN(const size_t out_bytes,
-                      ResultSize("out", request.out_dtype, {job->problem.batch, job->width_}));
+  SW_ASSIGN_OR_RETURN(
+      const size_t out_bytes,
+      ResultSize("out", request.out_dtype, {job->problem.batch, job->features_->width}));
   if (out_bytes <= request.out.room()) {
     SW_RETURN_IF_ERROR(job->Reserve(request, out_bytes, pool));
   } else if (!request.may_ask_for_room) {
@@ -72,30 +72,8 @@ absl::StatusOr<std::unique_ptr<LookupJob>> LookupJob::Admit(LookupRequest& reque
 }
 
 absl::Status LookupJob::SetFeatures(const LookupRequest& request) {
-  const size_t count = request.features.size();
-  if (count == 0) return Invalid("features is empty; it must name at least one table");
-  if (request.pooling.size() > 1 && request.pooling.size() != count) {
-    return Invalid("pooling has ", request.pooling.size(),
-                   " entries; it must have one, or one for each of the ", count, " features");
-  }
-  features_.resize(count);
-  for (size_t i = 0; i < count; ++i) {
-    const auto table = model_->tables.find(request.features[i]);
-    if (table == model_->tables.end()) {
-      return absl::NotFoundError(absl::StrCat(
-          "features[", i, "] is ", Quoted(request.features[i]), ", which is no table of model ",
-          Quoted(model_->name), "; it has ", SomeNames(model_->specs, &TableSpec::name)));
-    }
-    features_[i].table = table->second;
-    if (!request.pooling.empty()) {
-      features_[i].pooling = request.pooling[request.pooling.size() == 1 ? 0 : i];
-    }
-    width_ += table->second.dim;
-  }
-  if (width_ > std::numeric_limits<int32_t>::max()) {
-    return Invalid("the features' dims add up to ", width_, "; the most is 2^31 - 1");
-  }
-  problem.features = features_;
+  SW_ASSIGN_OR_RETURN(features_, ResolveFeatures(model_, request.features, request.pooling));
+  problem.features = features_->features;
   problem.out_dtype = request.out_dtype;
   return CheckType("out_dtype", request.out_dtype,
                    {DType::kFloat32, DType::kFloat16, DType::kBFloat16});
@@ -119,12 +97,12 @@ absl::Status LookupJob::SetBags(const LookupRequest& request) {
   const Tensor& bounds = request.lengths ? *request.lengths : *request.offsets;
   SW_RETURN_IF_ERROR(CheckIndexList(bounds));
   const int64_t bags = bounds.shape[0] - (request.offsets ? 1 : 0);
-  if (bags < 0 || bags % std::ssize(features_) != 0) {
-    return Invalid(bounds.field, " has ", bounds.shape[0], " entries; with ", features_.size(),
-                   " features it must have ", features_.size(), " * batch",
-                   request.offsets ? " + 1" : "");
+  if (bags < 0 || bags % std::ssize(problem.features) != 0) {
+    return Invalid(bounds.field, " has ", bounds.shape[0], " entries; with ",
+                   problem.features.size(), " features it must have ", problem.features.size(),
+                   " * batch", request.offsets ? " + 1" : "");
   }
-  problem.batch = bags / std::ssize(features_);
+  problem.batch = bags / std::ssize(problem.features);
   problem.id_dtype = request.ids.dtype;
   problem.id_count = request.ids.shape[0];
   problem.padding_id = request.padding_id;
@@ -133,7 +111,7 @@ absl::Status LookupJob::SetBags(const LookupRequest& request) {
 }
 
 absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const DevicePool& pool) {
-  const size_t offset_count = features_.size() * problem.batch + 1;
+  const size_t offset_count = problem.features.size() * problem.batch + 1;
   const Workspace::Part offsets = workspace.AddOwnInput(offset_count * sizeof(int64_t));
   ids_ = workspace.AddInput(std::move(request.ids.bytes));
   const Workspace::Part weights =
@@ -160,7 +138,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
 }
 
 absl::StatusOr<LookupResult> LookupJob::TakeResult() {
-  LookupResult result = {.out = {"out", problem.out_dtype, {problem.batch, width_}},
+  LookupResult result = {.out = {"out", problem.out_dtype, {problem.batch, features_->width}},
                          .needs_room = !out_,
                          .model_version = model_->version};
   if (result.needs_room) return result;
@@ -180,7 +158,7 @@ absl::Status LookupJob::DescribeBadId(uint64_t position) const {
 
   const auto after = std::ranges::upper_bound(problem.host_offsets, static_cast<int64_t>(position));
   const int64_t bag = after - problem.host_offsets.begin() - 1;
-  const kernels::TableView& table = features_[bag / problem.batch].table;
+  const kernels::TableView& table = problem.features[bag / problem.batch].table;
   const auto named =
       std::ranges::find(model_->tables, table, [](const auto& entry) { return entry.second; });
   return Invalid("ids[", position, "] is ", id, ", in sample ", bag % problem.batch, " of feature ",

@@ -6,12 +6,12 @@
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "kernels/lookup.h"
 #include "server/base/tensor.h"
+#include "server/embedding/feature_list.h"
 #include "server/embedding/model_store.h"
 #include "server/engine/device_pool.h"
 #include "server/engine/job.h"
@@ -60,8 +60,7 @@ class LookupJob final : public KernelJob<kernels::LookupProblem> {
   absl::Status DescribeBadId(uint64_t position) const;
 
   std::shared_ptr<const Model> model_;
-  std::vector<kernels::LookupFeature> features_;
-  int64_t width_ = 0;
+  std::shared_ptr<const FeatureList> features_;
   bool skip_bad_ids_ = false;
   Workspace::Part ids_ = 0;
   std::optional<Workspace::Part> out_;  // Unset if there was no room for it.

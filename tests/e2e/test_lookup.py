@@ -118,3 +118,13 @@ def test_random_lookups(sw, data):
     assert (out.dtype, out.shape, details.skipped_ids) == (out_dtype, expected.shape, skipped)
     last_place = float(ml_dtypes.finfo(out_dtype).eps)
     np.testing.assert_allclose(out.astype(np.float64), expected, rtol=last_place, atol=2e-5)
+
+
+def test_a_repeated_feature_list_follows_its_pooling_and_its_model(sw):
+    bags = {"features": ["t"], "ids": [0, 1], "lengths": [2]}
+    for rows in ([[1], [5]], [[10, 20], [50, 60]]):
+        table = np.array(rows, np.float32)
+        sw.put_tables("repeated", {"t": table})
+        for pooling in ("sum", "sum", "mean", "sum"):
+            expected = getattr(table, pooling)(axis=0)
+            assert np.array_equal(sw.lookup("repeated", **bags, pooling=pooling)[0], expected)

@@ -1,0 +1,31 @@
+// A lookup's features, resolved to a model's tables.
+#ifndef SIDEWARP_SERVER_EMBEDDING_FEATURE_LIST_H_
+#define SIDEWARP_SERVER_EMBEDDING_FEATURE_LIST_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/lookup.h"
+#include "server/embedding/model.h"
+
+namespace sidewarp::server::embedding {
+
+// It does not keep its tables alive.
+struct FeatureList {
+  std::vector<kernels::LookupFeature> features;
+  int64_t width = 0;  // The sum of their dims.
+};
+
+// `pooling` has no entry, one for all names, or one for each. Callers repeat their features from
+// call to call, so a thread hands out its last list again, which kernels then describe only once.
+absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
+    const std::shared_ptr<const Model>& model, std::span<const std::string_view> names,
+    std::span<const kernels::Pooling> pooling);
+
+}  // namespace sidewarp::server::embedding
+
+#endif  // SIDEWARP_SERVER_EMBEDDING_FEATURE_LIST_H_
