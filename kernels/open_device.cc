@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "kernels/cpu/cpu_device.h"
 #include "sidewarp/status_macros.h"
 
@@ -17,33 +18,42 @@ namespace {
 absl::StatusOr<int> CountDevices() {
   return absl::NotFoundError("this build has no CUDA backend; `./dev build --all` makes one");
 }
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int) { return CountDevices().status(); }
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int, bool) { return CountDevices().status(); }
 
 }  // namespace
 }  // namespace sidewarp::kernels::cuda
 #endif
 
 namespace sidewarp::kernels {
+namespace {
+
+constexpr std::string_view kForceMma = "/mma";
+
+}  // namespace
 
 absl::StatusOr<DeviceId> DeviceId::Parse(std::string_view text) {
+  std::string_view name = text;
+  const bool force_mma = name.starts_with("cuda") && absl::ConsumeSuffix(&name, kForceMma);
   const std::pair<std::string_view, std::string_view> parts =
-      absl::StrSplit(text, absl::MaxSplits(':', 1));
+      absl::StrSplit(name, absl::MaxSplits(':', 1));
   if (parts.first == "hip") {
     return absl::InvalidArgumentError(
         absl::StrCat("device \"", text, "\": Sidewarp has no backend for AMD GPUs yet"));
   }
-  DeviceId id = {.vendor = parts.first == "cuda" ? Vendor::kCuda : Vendor::kCpu};
+  DeviceId id = {.vendor = parts.first == "cuda" ? Vendor::kCuda : Vendor::kCpu,
+                 .force_mma = force_mma};
   const bool ordinal_ok =
-      text == parts.first || (absl::SimpleAtoi(parts.second, &id.ordinal) && id.ordinal >= 0);
+      name == parts.first || (absl::SimpleAtoi(parts.second, &id.ordinal) && id.ordinal >= 0);
   if ((parts.first != "cuda" && parts.first != "cpu") || !ordinal_ok) {
     return absl::InvalidArgumentError(
-        absl::StrCat("device \"", text, "\" must be written like cpu or cuda:0"));
+        absl::StrCat("device \"", text, "\" must be written like cpu, cuda:0 or cuda:0/mma"));
   }
   return id;
 }
 
 std::string DeviceId::ToString() const {
-  return absl::StrCat(vendor == Vendor::kCuda ? "cuda:" : "cpu:", ordinal);
+  return absl::StrCat(vendor == Vendor::kCuda ? "cuda:" : "cpu:", ordinal,
+                      force_mma ? kForceMma : "");
 }
 
 absl::StatusOr<std::vector<DeviceId>> FindGpus() {
@@ -55,7 +65,7 @@ absl::StatusOr<std::vector<DeviceId>> FindGpus() {
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(DeviceId id, int cpu_threads) {
-  if (id.vendor == DeviceId::Vendor::kCuda) return cuda::OpenDevice(id.ordinal);
+  if (id.vendor == DeviceId::Vendor::kCuda) return cuda::OpenDevice(id.ordinal, id.force_mma);
   return cpu::OpenDevice(cpu_threads);
 }
 

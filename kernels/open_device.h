@@ -17,8 +17,9 @@ struct DeviceId {
 
   Vendor vendor = Vendor::kCpu;
   int ordinal = 0;
+  bool force_mma = false;  // Use the kernels of every NVIDIA GPU, even where there are faster ones.
 
-  // Reads "cpu", "cpu:1", "cuda" or "cuda:1".
+  // Reads "cpu", "cpu:1", "cuda", "cuda:1" or "cuda:1/mma".
   static absl::StatusOr<DeviceId> Parse(std::string_view text);
   std::string ToString() const;
 

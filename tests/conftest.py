@@ -21,12 +21,12 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
-    """What to pass to --devices."""
+    """What to pass to --devices. A test may ask for "mma" too, by indirect parametrisation."""
     if request.param == "cpu":
         return "cpu"
     if not has_gpu():
         pytest.skip("there is no NVIDIA GPU")
-    return "cuda:0"
+    return "cuda:0/mma" if request.param == "mma" else "cuda:0"
 
 
 @pytest.fixture(scope="session")

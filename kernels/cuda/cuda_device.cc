@@ -211,7 +211,7 @@ absl::StatusOr<int> CountDevices() {
   return count;
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, bool force_mma) {
   SW_ASSIGN_OR_RETURN(const int count, CountDevices());
   if (ordinal >= count) {
     return absl::NotFoundError(absl::StrCat("this machine shows ", count, " NVIDIA GPU(s)"));
@@ -240,7 +240,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
                      .bytes_per_second = 2e10 * gpu.multiprocessors};
   SW_ASSIGN_OR_RETURN(mma::Backend plain, mma::MakeBackend(gpu));
   std::unique_ptr<AttentionKernel> attention = mma::MakeAttention(std::move(plain));
-  if (properties.major == 9) {
+  if (properties.major == 9 && !force_mma) {
     info.backend = "hopper";
     info.reason = absl::StrCat(capability, " has wgmma and TMA");
     SW_ASSIGN_OR_RETURN(std::unique_ptr<AttentionKernel> hopper, MakeHopperAttention(gpu));
@@ -248,7 +248,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
         std::make_unique<FallbackKernel<AttentionProblem>>(std::move(hopper), std::move(attention));
   } else {
     info.backend = "cuda";
-    info.reason = absl::StrCat(capability, " has mma.sync and cp.async");
+    info.reason =
+        force_mma ? "it was asked for" : absl::StrCat(capability, " has mma.sync and cp.async");
   }
   SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
   SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));

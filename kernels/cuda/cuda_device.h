@@ -12,8 +12,8 @@ namespace sidewarp::kernels::cuda {
 // An error says why there are none, such as a missing driver.
 absl::StatusOr<int> CountDevices();
 
-// Picks the backend from the GPU's architecture.
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal);
+// Picks the backend from the GPU's architecture, unless `force_mma`.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, bool force_mma);
 
 }  // namespace sidewarp::kernels::cuda
 

@@ -106,15 +106,24 @@ def rows(harness: Harness) -> Iterator[Row]:
     if not harness.on_gpu:
         yield from _cpu_rows(harness)
         return
+    yield from _prefill_rows(harness, SDPBackend.CUDNN_ATTENTION, "cuDNN")
+    yield _mixed_batch(harness)
+
+
+def _prefill_rows(harness: Harness, peer: SDPBackend, peer_name: str) -> Iterator[Row]:
     for *shape, also_causal in _PREFILLS:
         qkv = torch.randn(3, *shape, dtype=torch.bfloat16, device=harness.device)
         for causal in (False, True) if also_causal else (False,):
             problem = _Problem(*qkv, causal)
             case = f"bf16 {' x '.join(map(str, shape))}{', causal' if causal else ''}"
-            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-                row = _compare(harness, case, [problem], {"cuDNN": problem.run_pytorch})
+            with sdpa_kernel(peer):
+                row = _compare(harness, case, [problem], {peer_name: problem.run_pytorch})
             yield row
-    yield _mixed_batch(harness)
+
+
+def mma_rows(harness: Harness) -> Iterator[Row]:
+    if harness.on_gpu:
+        yield from _prefill_rows(harness, SDPBackend.FLASH_ATTENTION, "FlashAttention-2")
 
 
 def _cpu_rows(harness: Harness) -> Iterator[Row]:

@@ -18,7 +18,7 @@ import served_bench
 from harness import Harness
 from report import print_table
 
-_PARTS = ("attention", "decode", "lookup", "grpc", "lane", "python", "kv", "idle")
+_PARTS = ("attention", "mma", "decode", "lookup", "grpc", "lane", "python", "kv", "idle")
 
 
 def main():
@@ -35,11 +35,14 @@ def main():
 
     hardware = "the CPU" if args.device == "cpu" else torch.cuda.get_device_name(args.device)
     print(f"On {hardware}, beside PyTorch {torch.__version__}")
-    harness = functools.cache(lambda: Harness(args.build, args.device))
+    # Only the latest is kept, as opening one makes its stream PyTorch's.
+    harness = functools.lru_cache(1)(lambda device=args.device: Harness(args.build, device))
+    mma_device = "cpu" if args.device == "cpu" else f"{args.device}/mma"
     table_rows = args.table_rows or (50_000 if args.device == "cpu" else 1_000_000)
     with served_bench.Served(args.build / "bin", args.device, args.seconds, table_rows) as served:
         parts = {
             "attention": ("Attention kernels", lambda: attention_bench.rows(harness())),
+            "mma": ("The mma.sync kernel", lambda: attention_bench.mma_rows(harness(mma_device))),
             "decode": ("KV cache kernels", lambda: decode_bench.rows(harness())),
             "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),
             "grpc": ("Served over gRPC", served.grpc_rows),

@@ -19,7 +19,7 @@ class Harness:
     """
 
     def __init__(self, build: Path, device: str) -> None:
-        self.device = torch.device(device)
+        self.device = torch.device(device.removesuffix("/mma"))
         self.on_gpu = self.device.type == "cuda"
         self._library = ctypes.CDLL(str(build / "lib" / "libsidewarp_bench_kernels.so"))
         self._handle = ctypes.c_void_p()

@@ -8,8 +8,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import reference
-from support.calls import attend, random_qkv
+from support.calls import random_qkv
 from support.reference import BFLOAT16, FLOAT8
+
+pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma"], indirect=True)
 
 # One sequence and one head; q, k, v and out have one number a token, in the first dimension.
 CASES = {
@@ -71,8 +73,8 @@ def check_case(name, dtype, dim, attention):
 @pytest.mark.parametrize("dim", [1, 64, 128, 256])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16, FLOAT8], ids=np.dtype)
 @pytest.mark.parametrize("name", CASES)
-def test_known_answer(sw, device, name, dtype, dim):
-    check_case(name, dtype, dim, functools.partial(attend, sw, device, return_lse=True))
+def test_known_answer(sw, name, dtype, dim):
+    check_case(name, dtype, dim, functools.partial(sw.attention, return_lse=True))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16, FLOAT8], ids=np.dtype)
@@ -81,42 +83,42 @@ def test_known_answers_from_a_kv_cache(sw, dtype):
         check_case(name, dtype, dim, functools.partial(attend_through_cache, sw))
 
 
-def test_each_of_65536_one_token_sequences_gives_its_own_v(sw, device):
+def test_each_of_65536_one_token_sequences_gives_its_own_v(sw):
     q, k, v = random_qkv(0, 1, 1, batch=65536, heads=1, kv_heads=1)
-    assert np.array_equal(attend(sw, device, q, k, v), v)
+    assert np.array_equal(sw.attention(q, k, v), v)
 
 
-def test_float8_keeps_its_sum_over_131072_keys(sw, device):
+def test_float8_keeps_its_sum_over_131072_keys(sw):
     q, keys = np.zeros((1, 1, 1, 64), FLOAT8), np.ones((1, 131072, 1, 64), FLOAT8)
-    assert (attend(sw, device, q, keys, keys) == 1).all()
+    assert (sw.attention(q, keys, keys) == 1).all()
 
 
 @pytest.mark.parametrize("dim", [32, 64, 80, 128, 224])
-def test_seven_query_heads_share_one_kv_head(sw, device, dim):
+def test_seven_query_heads_share_one_kv_head(sw, dim):
     qkv = random_qkv(dim, heads=7, kv_heads=1, dim=dim)
-    reference.assert_attention(attend(sw, device, *qkv), None, *qkv)
+    reference.assert_attention(sw.attention(*qkv), None, *qkv)
 
 
-def test_the_lowest_finite_mask_over_a_whole_tile_leaves_the_last_key(sw, device):
+def test_the_lowest_finite_mask_over_a_whole_tile_leaves_the_last_key(sw):
     q, k, v = random_qkv(0, 1, 129, heads=1, kv_heads=1)
     mask = np.array([np.finfo(np.float32).min] * 128 + [0], np.float32)
-    assert np.array_equal(attend(sw, device, q, k, v, mask=mask), v[:, -1:])
+    assert np.array_equal(sw.attention(q, k, v, mask=mask), v[:, -1:])
     assert np.array_equal(attend_through_cache(sw, q, k, v, mask=mask)[0], v[:, -1:])
 
 
 @pytest.mark.parametrize(
     ("mode", "steps"), [("rtne", [0, 2, -2]), ("rtna", [1, 2, -2]), ("rtz", [0, 1, -1])]
 )
-def test_round_mode_decides_ties(sw, device, mode, steps):
+def test_round_mode_decides_ties(sw, mode, steps):
     step = 2.0**-7  # Between 1 and the next bfloat16.
     v = np.zeros((1, 2, 1, 64), np.float32)
     v[0, :, 0, :3] = [[1, 1 + step, -1 - step], [1 + step, 1 + 2 * step, -1 - 2 * step]]
     zeros = np.zeros(v.shape, BFLOAT16)
-    out = attend(sw, device, zeros[:, :1], zeros, v.astype(BFLOAT16), round_mode=mode)
+    out = sw.attention(zeros[:, :1], zeros, v.astype(BFLOAT16), round_mode=mode)
     assert out[0, 0, 0, :3].tolist() == (np.array([1, 1, -1]) + step * np.array(steps)).tolist()
 
 
 @pytest.mark.parametrize("empty", [{"batch": 0}, {"queries": 0}], ids=["batch", "queries"])
-def test_an_empty_call_gives_an_empty_result(sw, device, empty):
+def test_an_empty_call_gives_an_empty_result(sw, empty):
     qkv = random_qkv(0, **empty)
-    reference.assert_attention(*attend(sw, device, *qkv, return_lse=True), *qkv)
+    reference.assert_attention(*sw.attention(*qkv, return_lse=True), *qkv)

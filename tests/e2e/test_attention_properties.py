@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import reference
-from support.calls import attend, random_array
+from support.calls import random_array
 from support.reference import BFLOAT16, FLOAT8
+
+pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma"], indirect=True)
 
 EXTRAS = ["window", "softcap", "mask", "alibi", "sinks", "packed", "dims", "float32", "float8"]
 
@@ -42,7 +44,7 @@ def draw_options(draw, rng, extras, heads):
 
 @st.composite
 def calls(draw, extras):
-    """(q, k, v, options) that use what every backend has, and `extras`."""
+    """(q, k, v, options) that use the common options, and `extras`."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     dtype = draw(st.sampled_from([BFLOAT16, np.dtype(np.float16)]))
     dtype = FLOAT8 if "float8" in extras else np.float32 if "float32" in extras else dtype
@@ -72,26 +74,26 @@ def calls(draw, extras):
     return *tensors, options
 
 
-def check(sw, device, call):
+def check(sw, call):
     *qkv, options = call
-    out, lse = attend(sw, device, *qkv, return_lse=True, **options)
+    out, lse = sw.attention(*qkv, return_lse=True, **options)
     reference.assert_attention(out, lse, *qkv, **options)
 
 
 @settings(max_examples=30)
 @given(call=calls(()))
-def test_what_every_backend_serves(sw, device, call):
-    check(sw, device, call)
+def test_the_common_options(sw, call):
+    check(sw, call)
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
 @settings(max_examples=8)
 @given(data=st.data())
-def test_each_further_option(sw, device, extra, data):
-    check(sw, device, data.draw(calls({extra})))
+def test_each_further_option(sw, extra, data):
+    check(sw, data.draw(calls({extra})))
 
 
 @settings(max_examples=40)
 @given(call=st.sets(st.sampled_from(EXTRAS), min_size=2).flatmap(calls))
-def test_mixes_of_options(sw, device, call):
-    check(sw, device, call)
+def test_mixes_of_options(sw, call):
+    check(sw, call)

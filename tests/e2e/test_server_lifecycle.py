@@ -33,7 +33,8 @@ def failed_start(*flags):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--devices", "tpu:0"], "must be written like cpu or cuda:0"),
+        (["--devices", "tpu:0"], "must be written like cpu, cuda:0"),
+        (["--devices", "cpu/mma"], "must be written like cpu, cuda:0"),
         (["--devices", "cuda:99"], "cuda:99"),
         (["--devices", "hip:0"], "AMD"),
         (["--listen", "7410"], "must be host:port"),

@@ -9,15 +9,13 @@ import sidewarp
 
 from support.reference import BFLOAT16
 
-_CORE_OPTIONS = {"layout", "causal", "q_offset", "scale", "return_lse"}
-
 
 def random_array(rng, shape, dtype=np.float32):
     return rng.standard_normal(shape, np.float32).astype(dtype)
 
 
 def random_qkv(seed, queries=33, keys=47, *, batch=1, heads=4, kv_heads=2, dim=64, dtype=BFLOAT16):
-    """In the bshd layout. The defaults suit every backend."""
+    """In the bshd layout."""
     rng = np.random.default_rng(seed)
     q = random_array(rng, (batch, queries, heads, dim), dtype)
     return q, *(random_array(rng, (batch, keys, kv_heads, dim), dtype) for _ in "kv")
@@ -54,26 +52,3 @@ def fails_with(code, *words):
     assert caught.value.code == grpc.StatusCode[code], str(caught.value)
     for word in words:
         assert str(word) in caught.value.message
-
-
-@contextlib.contextmanager
-def skipping_if_refused(device):
-    """Skips the test if a GPU's backend says that it lacks an option. The CPU's has them all."""
-    try:
-        yield
-    except sidewarp.Error as error:
-        refused = error.code == grpc.StatusCode.INVALID_ARGUMENT and "backend" in error.message
-        if device == "cpu" or not refused:
-            raise
-        pytest.skip(error.message)
-
-
-def attend(sw, device, q, k, v, **options):
-    """Calls attention. Skips the test if refused, unless every backend must serve the call."""
-    is_core = (
-        q.dtype in (BFLOAT16, np.float16)
-        and q.shape[-1] == v.shape[-1] in (64, 128)
-        and options.keys() <= _CORE_OPTIONS
-    )
-    with contextlib.nullcontext() if is_core else skipping_if_refused(device):
-        return sw.attention(q, k, v, **options)
