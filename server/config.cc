@@ -93,6 +93,8 @@ void AddFlags(CLI::App& app, Config& config) {
                           "The most estimated kernel time to fuse into a launch");
   AddDuration<std::micro>(app, "--batch-delay-us", config.executor.batch.delay,
                           "How long a request may wait for others to share its launch");
+  AddDuration<std::micro>(app, "--rush-round-us", config.executor.rush_round,
+                          "How often to collect gRPC calls when over 20,000 arrive a second");
   AddDuration<std::micro>(app, "--spin-us", config.executor.spin,
                           "How long to look for more lane calls before sleeping");
   AddThreads(app, "--cpu-threads", config.devices.cpu_threads, "For each CPU device");

@@ -65,49 +65,57 @@ Executor::~Executor() {
 }
 
 void Executor::Submit(std::unique_ptr<Job> job) {
-  if (Enqueue(std::move(job), /*summon=*/true)) wake_.notify_one();
+  Enqueue(std::move(job), /*offers_to_stay=*/false);
 }
 
 void Executor::SubmitAsGuest(std::unique_ptr<Job> job, absl::FunctionRef<bool()> leave) {
-  if (!WelcomesGuests() || job->workspace.copies()) return Submit(std::move(job));
-  ++guests_;
-  if (Enqueue(std::move(job), /*summon=*/false)) {
-    const Time end = Clock::now() + std::min(options_.spin, kLongestVisit);
-    // It never yields its core, which it might not get back for milliseconds.
-    while (!leave() && WelcomesGuests() && Clock::now() < end) {
-      const std::unique_lock wheel(wheel_, std::try_to_lock);
-      if (!wheel.owns_lock()) {
-        PauseInSpin();
-        continue;
-      }
-      if (health_.ok()) health_ = StepBatches(/*as_guest=*/true).status();
-      if (!health_.ok()) break;
+  if (!Enqueue(std::move(job), /*offers_to_stay=*/true)) return;
+  const Time end = Clock::now() + std::min(options_.spin, kLongestVisit);
+  // It never yields its core, which it might not get back for milliseconds.
+  while (!leave() && WelcomesGuests() && Clock::now() < end) {
+    const std::unique_lock wheel(wheel_, std::try_to_lock);
+    if (!wheel.owns_lock()) {
+      PauseInSpin();
+      continue;
     }
+    if (health_.ok()) health_ = StepBatches(/*as_guest=*/true).status();
+    if (!health_.ok()) break;
   }
   if (--guests_ == 0 && load_nanos_ > 0) Summon();
 }
 
 bool Executor::WelcomesGuests() const {
-  return load() <= kMostGuestLoad && options_.batch.delay == Duration(0);
+  return load() <= kMostGuestLoad && options_.batch.delay == Duration(0) &&
+         next_round_.load() == kNever;
 }
 
-bool Executor::Enqueue(std::unique_ptr<Job> job, bool summon) {
+bool Executor::Enqueue(std::unique_ptr<Job> job, bool offers_to_stay) {
+  bool guest = false;
+  bool wake = false;
   if (job->HasWork()) {
     job->cost = EstimateCost(job->work, info_);
     job->submitted = Clock::now();
     const MutexLock lock(mutex_);
     job->status = failure_;
     if (failure_.ok()) {
-      load_nanos_ += job->cost.count();
       ++queued_;
-      inbox_.push_back(std::move(job));
-      has_mail_ = true;
-      if (summon && !summoned_) summoned_ = true;
-      return true;
+      load_nanos_ += job->cost.count();
+      if (!job->prompt && options_.rush_round > Duration(0) && rush_.Arrive(job->submitted)) {
+        wake = next_round_.load() == kNever;
+        if (wake) next_round_ = job->submitted + options_.rush_round;
+      } else {
+        has_mail_ = true;
+        guest = offers_to_stay && WelcomesGuests() && !job->workspace.copies();
+        wake = !guest;
+      }
+      if (guest) ++guests_;
+      if (wake && !summoned_) summoned_ = true;
+      inbox_.push_back(std::exchange(job, nullptr));
     }
   }
-  HandBack(std::move(job));
-  return false;
+  if (job != nullptr) HandBack(std::move(job));
+  if (wake) wake_.notify_one();
+  return guest;
 }
 
 void Executor::Summon() {
@@ -149,14 +157,16 @@ void Executor::AwaitSummons(Time spin_until) {
 }
 
 void Executor::WorkUntilIdle() {
-  const auto over = [this] { return !health_.ok() || stopping_ || load_nanos_ == 0; };
+  const auto over = [this] {
+    return !health_.ok() || stopping_ || (load_nanos_ == 0 && next_round_.load() == kNever);
+  };
   const auto stepped = [&] {
     const absl::StatusOr<bool> progress = Step();
     health_ = progress.status();
     return progress.value_or(true) || over();
   };
   while (!over()) {
-    if (SpinUntil(busy() ? kBusySpin : Duration(0), stepped)) continue;
+    if (SpinUntil(busy() ? kBusySpin : spin_until_ - Clock::now(), stepped)) continue;
     do {
       Sleep();
     } while (!stepped());
@@ -172,7 +182,7 @@ absl::StatusOr<bool> Executor::Step() {
 absl::StatusOr<bool> Executor::StepBatches(bool as_guest) {
   SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
   const bool completed = CompleteLaunched();
-  if (has_mail_) CollectArrivals();
+  if (has_mail_ || RoundIsDue()) CollectArrivals();
   // Asked after the last arrival, as a CPU would do that job's work on the guest's thread.
   if (as_guest && !WelcomesGuests()) return completed;
   if (!pipeline_.WantsMore() || !TakeNext(queue_)) return completed;
@@ -218,7 +228,15 @@ void Executor::Sleep() {
       busy() ? now + kBusyNap : std::min(queue_.NextDue(now), long_queue_.NextDue(now));
   MutexLock lock(mutex_);
   if (has_mail_ || stopping_) return;
-  lock.WaitUntil(wake_, until);
+  lock.WaitUntil(wake_, std::min(until, next_round_.load()));
+}
+
+bool Executor::RoundIsDue() const {
+  const Time round = next_round_;
+  if (round == kNever) return false;
+  // A launch that is about to start anyway takes them along.
+  const bool launching = pipeline_.WantsMore() && !queue_.empty();
+  return launching || Clock::now() >= round;
 }
 
 void Executor::CollectArrivals() {
@@ -226,6 +244,11 @@ void Executor::CollectArrivals() {
     const MutexLock lock(mutex_);
     batch_.swap(inbox_);
     has_mail_ = false;
+    // While the rush lasts the next round is booked now, so that no arrival has to wake anyone.
+    if (next_round_.load() != kNever) {
+      const Time now = Clock::now();
+      next_round_ = rush_.Lasts(now) ? now + options_.rush_round : kNever;
+    }
   }
   for (std::unique_ptr<Job>& job : batch_) {
     BatchQueue& queue = IsLong(*job, options_.batch) ? long_queue_ : queue_;

@@ -19,6 +19,7 @@
 #include "server/engine/job.h"
 #include "server/engine/long_pipeline.h"
 #include "server/engine/pipeline.h"
+#include "server/engine/rush_detector.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
@@ -38,6 +39,9 @@ struct ExecutorOptions {
   // How long to look for more work after a prompt job. After others the core is better left to
   // their transport. No guest stays longer either.
   Duration spin = std::chrono::microseconds(200);
+  // In a rush of jobs that are not prompt, they are collected this often. Waking for each, and
+  // launching for every other, takes cores that their transport needs. 0 for never.
+  Duration rush_round = std::chrono::microseconds(100);
   // Each slice of a long job ends with idle cores, so slicing lasts only this long after a batch.
   Duration slice_after_short = std::chrono::seconds(10);
 };
@@ -70,8 +74,8 @@ class Executor {
   int64_t launched_requests() const { return launched_requests_; }
 
  private:
-  // False if the job has been handed back instead.
-  bool Enqueue(std::unique_ptr<Job> job, bool summon);
+  // Hands the job back if it cannot be queued. Says whether the caller is now a guest.
+  bool Enqueue(std::unique_ptr<Job> job, bool offers_to_stay);
   void Summon();
   bool WelcomesGuests() const;
 
@@ -87,6 +91,7 @@ class Executor {
   bool busy() const { return !pipeline_.empty() || !long_pipeline_.empty(); }
   // Returns when there may be something to do.
   void Sleep();
+  bool RoundIsDue() const;
   void CollectArrivals();
   void Complete(Jobs& jobs);
   void FailEverything(const absl::Status& status);
@@ -99,10 +104,12 @@ class Executor {
   mutable Mutex mutex_;
   std::condition_variable wake_;
   Jobs inbox_ ABSL_GUARDED_BY(mutex_);
+  RushDetector rush_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   // Written under the mutex, and read without it while spinning.
   std::atomic<bool> has_mail_ = false;
-  std::atomic<bool> summoned_ = false;  // There is work that no guest is seeing to.
+  std::atomic<Time> next_round_ = kNever;  // When to collect the jobs that set no has_mail_.
+  std::atomic<bool> summoned_ = false;     // There is work that no guest is seeing to.
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> failed_ = false;
 

@@ -4,6 +4,7 @@ sidewarp_test(server_test SANITIZED
     base/arena_test.cc
     engine/batch_queue_test.cc
     engine/long_job_test.cc
+    engine/rush_detector_test.cc
     kv/cache_calls_test.cc
     kv/kv_requests.cc
     kv/model_test.cc

@@ -3,7 +3,7 @@
 namespace sidewarp::server {
 namespace {
 
-constexpr size_t kBacklogPerThread = 4;
+constexpr size_t kBacklogPerThread = 8;
 
 }  // namespace
 
