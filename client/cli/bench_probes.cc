@@ -27,11 +27,13 @@ class LookupProbe final : public Probe {
   void Refresh() override {
     reference::FillWithIds(request_.ids, tables_.specs()[0].rows, ++counter_);
   }
-  // A few columns of one bag each time. With fresh ids, a stale result fails too.
+  // One element each time, since checking takes cores from the calls. With fresh ids, a stale
+  // result fails too.
   absl::Status Check() override {
-    const auto bag =
-        static_cast<int64_t>(reference::Scramble(counter_) % request_.lengths.shape()[0]);
-    return tables_.CheckBag(request_, request_.out, bag, /*column_step=*/29);
+    const auto random = static_cast<int64_t>(reference::Scramble(counter_) >> 1);
+    const int64_t bags = request_.lengths.shape()[0];
+    return tables_.CheckBag(request_, request_.out, random % bags,
+                            random / bags % tables_.specs()[0].dim);
   }
   Outcome Run(const CallOptions& options) override {
     return OutcomeOf(client_.Lookup(request_, options));

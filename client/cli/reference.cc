@@ -139,14 +139,15 @@ Client::TableReader Tables::reader() const {
 }
 
 absl::Status Tables::CheckBag(const LookupRequest& request, const Tensor& out, int64_t bag,
-                              int64_t column_step) const {
+                              std::optional<int64_t> only_column) const {
   const int64_t batch = out.shape()[0];
   const int64_t table = bag / batch;
   const int64_t dim = specs_[table].dim;
   const size_t bag_size = request.lengths.values<int32_t>()[bag];
   const std::span<const int32_t> ids =
       request.ids.values<int32_t>().subspan(bag * bag_size, bag_size);
-  for (int64_t column = bag % std::min(column_step, dim); column < dim; column += column_step) {
+  for (int64_t column = only_column.value_or(0); column <= only_column.value_or(dim - 1);
+       ++column) {
     double sum = 0;
     for (const int32_t id : ids) sum += values_[StartOf(table, id) + column];
     SW_RETURN_IF_ERROR(CheckElement(out, bag % batch * out.shape()[1] + table * dim + column, sum,

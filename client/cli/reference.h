@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -45,10 +46,10 @@ class Tables {
   // For Client::StreamTables. It refers to this object.
   Client::TableReader reader() const;
 
-  // An error unless `out` has the sums of bag number `bag`, in every `column_step`-th column. The
+  // An error unless `out` has the sums of bag number `bag`, in one column or all. The
   // request has one feature for each table, and int32 ids in bags of one size.
   absl::Status CheckBag(const LookupRequest& request, const Tensor& out, int64_t bag,
-                        int64_t column_step = 1) const;
+                        std::optional<int64_t> only_column = std::nullopt) const;
 
  private:
   // A row is a window of one random sequence, and this is where it starts.
