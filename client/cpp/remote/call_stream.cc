@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "sidewarp/arena_message.h"
 #include "sidewarp/v1/call.pb.h"
 
 namespace sidewarp::internal {
@@ -27,8 +28,8 @@ bool CallStream::is_open() const {
 
 void CallStream::Send(Call& call) {
   const uint64_t id = ++last_id_;
-  auto request = std::make_unique<v1::CallRequest>();
-  call.Encode(id, *request);
+  const auto request = std::make_shared_for_overwrite<ArenaMessage<v1::CallRequest>>();
+  call.Encode(id, **request);
   absl::Status failure;
   {
     const MutexLock lock(mutex_);
@@ -46,7 +47,7 @@ void CallStream::Send(Call& call) {
     }
   }
   if (!failure.ok()) return call.Finish(std::move(failure));
-  writer_->Write(std::move(request));
+  writer_->Write({request, request->get()});
 }
 
 void CallStream::Cancel(uint64_t ticket) {

@@ -100,7 +100,7 @@ class StreamingRpc final : public Rpc,
     StartCall();
   }
 
-  void Write(std::unique_ptr<Message> message) override {
+  void Write(std::shared_ptr<const Message> message) override {
     {
       const MutexLock lock(mutex_);
       if (ended_) return;
@@ -183,11 +183,11 @@ class StreamingRpc final : public Rpc,
   std::shared_ptr<StreamingRpc> self_;
   Message* reply_ = nullptr;
   absl::AnyInvocable<void()> on_reply_;
-  std::unique_ptr<Message> written_;  // Belongs to whoever set `writing_`.
+  std::shared_ptr<const Message> written_;  // Belongs to whoever set `writing_`.
 
   Mutex mutex_;
   std::condition_variable shortened_;
-  std::deque<std::unique_ptr<Message>> queue_ ABSL_GUARDED_BY(mutex_);  // Null closes.
+  std::deque<std::shared_ptr<const Message>> queue_ ABSL_GUARDED_BY(mutex_);  // Null closes.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool write_failed_ ABSL_GUARDED_BY(mutex_) = false;
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;

@@ -35,7 +35,7 @@ class RpcWriter {
  public:
   virtual ~RpcWriter() = default;
   // Both only queue, and do nothing once the RPC has ended.
-  virtual void Write(std::unique_ptr<Message> message) = 0;
+  virtual void Write(std::shared_ptr<const Message> message) = 0;
   virtual void Close() = 0;
   // Waits until few messages are queued. False if the RPC has ended.
   virtual bool WaitForRoom() = 0;

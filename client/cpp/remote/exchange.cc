@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "sidewarp/arena_message.h"
 #include "sidewarp/mutex.h"
 #include "sidewarp/v1/buffer.pb.h"
 #include "sidewarp/v1/call.pb.h"
@@ -149,8 +150,10 @@ class Exchange final : public Carrier, public std::enable_shared_from_this<Excha
   size_t buffer_size_ = 0;
   std::vector<Operand*> uploads_;
   std::vector<Operand*> downloads_;
-  v1::CallRequest request_;
-  v1::CallResponse response_;
+  ArenaMessage<v1::CallRequest> messages_;
+  v1::CallRequest& request_ = *messages_;
+  v1::CallResponse& response_ =
+      *google::protobuf::Arena::Create<v1::CallResponse>(messages_->GetArena());
 
   Mutex mutex_;
   Call* call_ ABSL_GUARDED_BY(mutex_);  // Null once finished.

@@ -8,6 +8,7 @@
 
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
+#include "sidewarp/arena_message.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
@@ -40,16 +41,16 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
       call->position = calls_.begin();
     }
     // Outside the lock, as it may copy megabytes.
-    call->Admit(request_, {.buffers = context_.services.buffers});
+    call->Admit(*request_, {.buffers = context_.services.buffers});
     {
       const MutexLock lock(mutex_);
-      if (request_.has_cancel()) {
+      if (request_->has_cancel()) {
         for (Call& other : calls_) {
-          if (other.id() == request_.cancel().id()) other.Cancel();
+          if (other.id() == request_->cancel().id()) other.Cancel();
         }
       }
       if (broken_) call->Cancel();
-      request_.Clear();
+      request_.Reset();
       call->held_bytes = call->bytes();
       held_bytes_ += call->held_bytes;
       reading_ = false;
@@ -130,13 +131,13 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
     if (!ending_ && !reading_ && calls_.size() < kMaxUnanswered &&
         held_bytes_ < kMaxUnansweredBytes) {
       reading_ = true;
-      StartRead(&request_);
+      StartRead(request_.get());
     }
     if (ending_ && calls_.empty() && !std::exchange(finished_, true)) Finish(*ending_);
   }
 
   const RpcContext& context_;
-  v1::CallRequest request_;  // The one read in progress has it.
+  ArenaMessage<v1::CallRequest> request_;  // The one read in progress has it.
 
   Mutex mutex_;
   std::list<Call> calls_ ABSL_GUARDED_BY(mutex_);  // From being read until their answer is written.

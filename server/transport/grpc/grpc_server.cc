@@ -10,12 +10,14 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/support/message_allocator.h"
 #include "health.pb.h"
 #include "server/base/host_port.h"
 #include "server/transport/admin.h"
 #include "server/transport/cache_admin.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
+#include "sidewarp/arena_message.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/unix_socket.h"
 #include "sidewarp/v1/service.grpc.pb.h"
@@ -76,6 +78,26 @@ ServerUnaryReactor* StartUnaryCall(const RpcContext& context, CallbackServerCont
   return reactor;
 }
 
+// Puts a unary call's messages in an arena.
+template <class Request, class Response>
+class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
+ public:
+  grpc::MessageHolder<Request, Response>* AllocateMessages() override { return new Holder; }
+
+ private:
+  class Holder final : public grpc::MessageHolder<Request, Response> {
+   public:
+    Holder() {
+      this->set_request(request_.get());
+      this->set_response(google::protobuf::Arena::Create<Response>(request_->GetArena()));
+    }
+    void Release() override { delete this; }
+
+   private:
+    ArenaMessage<Request> request_;
+  };
+};
+
 // Loading and unloading block on the device, so they stay synchronous and get threads of their own.
 using Generated = v1::SidewarpService;
 template <template <class> class... Methods>
@@ -94,7 +116,11 @@ using ServiceBase = WithMethods<
 
 class Service final : public ServiceBase {
  public:
-  explicit Service(const RpcContext& context) : context_(context) {}
+  explicit Service(const RpcContext& context) : context_(context) {
+    SetMessageAllocatorFor_Attention(&attention_messages_);
+    SetMessageAllocatorFor_Lookup(&lookup_messages_);
+    SetMessageAllocatorFor_AttendKvCache(&attend_messages_);
+  }
 
   ServerUnaryReactor* Attention(CallbackServerContext* rpc, const v1::AttentionRequest* request,
                                 v1::AttentionResponse* response) override {
@@ -198,6 +224,9 @@ class Service final : public ServiceBase {
 
  private:
   const RpcContext& context_;
+  ArenaAllocator<v1::AttentionRequest, v1::AttentionResponse> attention_messages_;
+  ArenaAllocator<v1::LookupRequest, v1::LookupResponse> lookup_messages_;
+  ArenaAllocator<v1::AttendKvCacheRequest, v1::AttendKvCacheResponse> attend_messages_;
 };
 
 void Configure(grpc::ServerBuilder& builder) {

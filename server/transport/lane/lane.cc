@@ -75,11 +75,10 @@ void Lane::Start(const lane::Entry& entry, absl::FunctionRef<bool()> needed) {
 }
 
 void Lane::Answer(Call& call) {
-  auto& response = *google::protobuf::Arena::Create<v1::CallResponse>(&arena_);
-  call.Reply(response);
-  rings_.Write(call.entry, response);
+  call.Reply(*response_);
+  rings_.Write(call.entry, *response_);
   free_calls_.push_back(&call);
-  arena_.Reset();
+  response_.Reset();
 }
 
 void Lane::Publish() {

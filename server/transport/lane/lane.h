@@ -10,11 +10,11 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
-#include "google/protobuf/arena.h"
 #include "server/base/buffer.h"
 #include "server/transport/lane/rings.h"
 #include "server/transport/pending_call.h"
 #include "server/transport/services.h"
+#include "sidewarp/arena_message.h"
 #include "sidewarp/unix_socket.h"
 
 namespace sidewarp::server {
@@ -71,8 +71,7 @@ class Lane {
   // Kept from call to call, which spares the allocator some fifty calls each time.
   std::string message_;
   v1::CallRequest request_;
-  alignas(8) char arena_block_[2048];
-  google::protobuf::Arena arena_{arena_block_, sizeof arena_block_};
+  ArenaMessage<v1::CallResponse> response_;
 };
 
 }  // namespace sidewarp::server
