@@ -29,6 +29,8 @@ add_link_options(LINKER:--as-needed)
 
 if(SIDEWARP_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SIDEWARP_SANITIZE};-fno-sanitize-recover=all;-g1;-O1>")
+  # With these checks GCC cannot compile abseil's hash maps. ASan still catches a null pointer's use.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>)
   add_link_options(-fsanitize=${SIDEWARP_SANITIZE})
   # Keeps abseil's containers laid out as they are in the prebuilt libraries.
   add_compile_definitions(NDEBUG_SANITIZER)
