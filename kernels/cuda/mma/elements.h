@@ -39,7 +39,8 @@ SW_WAVE_FN Words ReadPiece(const std::byte* from, int bytes) {
   Words piece = {};
 #pragma unroll
   for (int i = 0; i < kPieceBytes / 2; ++i) {
-    if (2 * i < bytes) piece.at[i / 2] |= uint32_t{As<uint16_t>(from + 2 * i)} << (i % 2 * 16);
+    if (2 * i < bytes)
+      piece.at[i / 2] |= uint32_t{As<uint16_t>(from + sizeof(uint16_t) * i)} << (i % 2 * 16);
   }
   return piece;
 }

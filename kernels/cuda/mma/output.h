@@ -54,7 +54,7 @@ class SplitResults {
         split_quads_(std::min(segment.queries * segment.group.value, int{C::kTileRows}) *
                      row_quads_),
         quads_(reinterpret_cast<Quad*>(scratch.partials + segment.first_partial) +
-               work.item * splits_ * split_quads_) {}
+               ptrdiff_t{work.item} * splits_ * split_quads_) {}
 
   SW_WAVE_FN void Store(int split, int row, int dim, const Partial& partial) const {
     Quad* to = quads_ + (split * split_quads_ + row * row_quads_);

@@ -98,8 +98,9 @@ SW_WAVE_FN void Append(const std::byte* plan, const Segment& segment, DType stor
     const int dim = fresh.is_value ? segment.value_dim : segment.head_dim;
     const int bytes = BytesInPiece(dim * element_bytes, piece);
     const Strided& source = fresh.is_value ? segment.v : segment.k;
-    fresh.words = ReadPiece(
-        source.At(0, fresh.token - segment.stored_keys, kv_head) + piece * kPieceBytes, bytes);
+    const int in_row = piece * kPieceBytes;
+    fresh.words =
+        ReadPiece(source.At(0, fresh.token - segment.stored_keys, kv_head) + in_row, bytes);
     const PageCursor cursor(plan, segment.pages, kv_head, fresh.token);
     if (float8) {
       const float scale = fresh.is_value ? segment.value_scale : segment.key_scale;

@@ -32,8 +32,9 @@ SW_WAVE_FN Scores<C> MultiplyKeys(const typename Shared<C>::QueryTile& queries,
 #pragma unroll
       for (int i = 0; i < 2 * kDepths; ++i) {
         const int depth = i / 2, half = i % 2;
-        const WordPair b = C::kFloat8 ? WidenFloat8(loaded.at[2 * half + depth])
-                                      : WordPair{{loaded.at[2 * half], loaded.at[2 * half + 1]}};
+        const WordPair b = C::kFloat8
+                               ? WidenFloat8(loaded.at[2 * half + depth])
+                               : WordPair{{loaded.at[size_t{2} * half], loaded.at[2 * half + 1]}};
 #pragma unroll
         for (int f = 0; f < C::kFragments; ++f) {
           Mma<C::kOperand>(products.c[f][key / 8 + half], a[depth][f], b.at[0], b.at[1]);
@@ -85,12 +86,12 @@ SW_WAVE_FN bool MultiplyValues(const Scores<C>& weights, const typename Shared<C
       for (int half = 0; half < 2; ++half) {
         if constexpr (C::kFloat8) {
           // A word has two dims of one key, and then of the next.
-          const WordPair b0 = WidenFloat8(PermuteBytes(loaded.at[2 * half], 0x3120));
+          const WordPair b0 = WidenFloat8(PermuteBytes(loaded.at[size_t{2} * half], 0x3120));
           const WordPair b1 = WidenFloat8(PermuteBytes(loaded.at[2 * half + 1], 0x3120));
           add(2 * (piece + half), b0.at[0], b1.at[0]);
           add(2 * (piece + half) + 1, b0.at[1], b1.at[1]);
         } else {
-          add(piece + half, loaded.at[2 * half], loaded.at[2 * half + 1]);
+          add(piece + half, loaded.at[size_t{2} * half], loaded.at[2 * half + 1]);
         }
       }
     }

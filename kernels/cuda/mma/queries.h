@@ -27,7 +27,8 @@ SW_WAVE_FN void LoadQueries(const Work& work, Shared<C>& shared) {
     }
     const int query = segment.group.Into(work.first_row + row);
     const int head = (work.kv_head - query) * segment.group.value + work.first_row + row;
-    CopyPiece(to, segment.q.At(work.sequence, query, head) + piece * kPieceBytes,
+    const int in_row = piece * kPieceBytes;
+    CopyPiece(to, segment.q.At(work.sequence, query, head) + in_row,
               BytesInPiece(row_bytes, piece));
   }
 }

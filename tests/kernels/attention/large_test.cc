@@ -65,7 +65,7 @@ TEST_P(AttentionLargeTest, ABatchWhoseSplitsOverflowAnyScratchGivesEachItsSoloBi
   kernels::AttentionProblem problem =
       placement.ProblemAt(runner().Upload(placement.Image()).value());
   // Rows that start at odd multiples of 8 bytes keep it from the wgmma kernel.
-  constexpr int64_t kOutSize = 16 * 260;
+  constexpr int64_t kOutSize = int64_t{16} * 260;
   const size_t bytes = kBatch * kOutSize * sizeof(uint16_t);
   problem.out = {runner().Upload(std::vector<std::byte>(bytes)).value(), kOutSize, 260, 0};
   problem.q.batch_stride = problem.k.batch_stride = problem.v.batch_stride = 0;

@@ -235,7 +235,7 @@ TEST_P(PagedQuickTest, ANanValueSpoilsOnlyTheRowsThatSeeIt) {
       PagedCase test = Steps(stored, {}, {{70, queries}});
       test.whole.problem.window_left = 2;
       // The first query sees one and the last another. The third lies just behind all windows.
-      const int64_t token_size = 2 * 128;
+      const int64_t token_size = int64_t{2} * 128;
       test.whole.v[68 * token_size + 5] = NAN;
       test.whole.v[(69 + queries) * token_size + 128 + 126] = NAN;
       SetToken(test.whole.v, test, 67, NAN);
