@@ -1,5 +1,7 @@
 # toolchain/build.txt pins the versions that are tested.
 
+# A later package asks for this. Left to it, a second configure would change every compile.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
