@@ -52,6 +52,7 @@ class Rpc {
   Rpc(const RpcSpec& spec, std::string address, Connection::OnDone on_done)
       : path_(absl::StrCat("/sidewarp.v1.SidewarpService/", spec.method)),
         address_(std::move(address)),
+        stop_(spec.stop),
         on_done_(std::move(on_done)) {
     if (spec.deadline != kNever) {
       context_.set_deadline(std::chrono::system_clock::now() + TimeLeft(spec.deadline));
@@ -64,9 +65,15 @@ class Rpc {
 
   void Done(const grpc::Status& status) {
     on_stop_.reset();
+    auto code = static_cast<absl::StatusCode>(status.error_code());
     std::string message = status.error_message();
-    if (status.error_code() == grpc::UNAVAILABLE) message = absl::StrCat(address_, ": ", message);
-    std::exchange(on_done_, nullptr)({static_cast<absl::StatusCode>(status.error_code()), message});
+    // gRPC cancels the calls that reach a server as it stops.
+    if (code == absl::StatusCode::kCancelled && !stop_.stop_requested()) {
+      code = absl::StatusCode::kUnavailable;
+      message = absl::StrCat("the server dropped the call: ", message);
+    }
+    if (code == absl::StatusCode::kUnavailable) message = absl::StrCat(address_, ": ", message);
+    std::exchange(on_done_, nullptr)({code, message});
   }
 
  private:
@@ -77,6 +84,7 @@ class Rpc {
 
   const std::string path_;
   const std::string address_;
+  const std::stop_token stop_;
   Connection::OnDone on_done_;
   grpc::ClientContext context_;
   std::optional<std::stop_callback<Canceller>> on_stop_;

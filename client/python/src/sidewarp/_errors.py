@@ -45,6 +45,9 @@ def fresh(error: Error) -> Error:
 
 
 def from_rpc(error: grpc.RpcError) -> Error:
+    # The caller cancelled nothing: gRPC does that to calls that reach a server as it stops.
+    if error.code() == grpc.StatusCode.CANCELLED:
+        return unavailable(f"the server dropped the call: {error.details()}")
     return Error(error.code(), error.details() or "")
 
 
