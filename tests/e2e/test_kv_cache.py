@@ -111,17 +111,20 @@ def test_a_step_has_the_same_bits_alone_and_among_63_others(sw):
     caches = [open_cache(sw) for _ in lengths]
     for index, (kv, length) in enumerate(zip(caches, lengths, strict=True)):
         kv.append(0, *span(context, index, index + length))
-    out, lse = sw.attend(caches, 0, *tokens, queries=counts, return_lse=True)
     ends = np.cumsum(counts)
+    steps = [span(tokens, end - count, end) for end, count in zip(ends, counts, strict=True)]
+    futures = [kv.submit_attend(0, *step) for kv, step in zip(caches, steps, strict=True)]
+    for kv, length, step, future in zip(caches, lengths, steps, futures, strict=True):
+        fused = future.result()
+        kv.truncate(length)
+        assert_same_bits(fused, kv.attend(0, *step))
+        kv.truncate(length)
+
+    # One call on all of them is another request, which a backend may split in another way.
+    out = sw.attend(caches, 0, *tokens, queries=counts)
     for kv, length, start, end in zip(caches, lengths, ends - counts, ends, strict=True):
         assert kv.lengths == (length + end - start,)
-        kv.truncate(length)
-        alone, its_lse = kv.attend(0, *span(tokens, start, end), return_lse=True)
-        assert_same_bits(out[start:end], alone)
-        assert np.array_equal(lse[:, start:end], its_lse)
-    assert_step(
-        out[ends[31] - 1 : ends[31]], tokens[0][ends[31] - 1 : ends[31]], *caches[31].export(0)
-    )
+        assert_step(out[start:end], tokens[0][start:end], *kv.export(0))
 
 
 def test_caches_share_a_call_evenly_or_as_told(sw):
