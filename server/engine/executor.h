@@ -41,7 +41,7 @@ struct ExecutorOptions {
   Duration spin = std::chrono::microseconds(200);
   // In a rush of jobs that are not prompt, they are collected this often. Waking for each, and
   // launching for every other, takes cores that their transport needs. 0 for never.
-  Duration rush_round = std::chrono::microseconds(100);
+  Duration rush_round = std::chrono::microseconds(40);
   // Each slice of a long job ends with idle cores, so slicing lasts only this long after a batch.
   Duration slice_after_short = std::chrono::seconds(10);
 };

@@ -1,11 +1,6 @@
 #include "server/transport/grpc/reply_queue.h"
 
 namespace sidewarp::server {
-namespace {
-
-constexpr size_t kBacklogPerThread = 8;
-
-}  // namespace
 
 ReplyQueue::~ReplyQueue() {
   MutexLock lock(mutex_);
@@ -16,7 +11,7 @@ void ReplyQueue::Post(Task reply) {
   {
     const MutexLock lock(mutex_);
     replies_.push_back(std::move(reply));
-    if (replies_.size() <= threads_ * kBacklogPerThread) return;
+    if (replies_.size() <= threads_) return;
     ++threads_;
   }
   borrow_thread_([this] { Work(); });

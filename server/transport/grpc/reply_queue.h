@@ -13,7 +13,7 @@
 namespace sidewarp::server {
 
 // A thread that it has borrowed keeps writing until the queue is empty, and it borrows another only
-// when they fall behind, so a launch of many calls wakes few threads. Thread-safe.
+// when more replies wait than it has threads. Letting more wait was slower. Thread-safe.
 class ReplyQueue {
  public:
   using Task = absl::AnyInvocable<void()>;
