@@ -1,3 +1,6 @@
+# An object library, since nothing but the sanitizers' runtimes refers to it.
+add_library(sidewarp_sanitizer_options OBJECT sanitizer_options.cc)
+
 sidewarp_library(sidewarp_device_test
   SOURCES device_test.cc
   PUBLIC sidewarp_kernels GTest::gtest
