@@ -9,14 +9,14 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn)
 
 
-def _product(matrix, vector, working_type):
+def _product(matrix, vector, working_type, order):
     """Plain float32 code adds term after term in float32. Narrower types have wider sums."""
     if working_type != np.float32 or not matrix.size:
         return matrix @ vector
-    return np.cumsum(matrix * vector, axis=1, dtype=np.float32)[:, -1]
+    return np.cumsum((matrix * vector)[:, ::order], axis=1, dtype=np.float32)[:, -1]
 
 
-def _head(q, k, v, working_type, *, position, sides, scale, softcap, mask, slope, sink):
+def _head(q, k, v, working_type, order, *, position, sides, scale, softcap, mask, slope, sink):
     """One head of one sequence. Each intermediate result is rounded to `working_type`."""
 
     def rounded(x):
@@ -27,7 +27,7 @@ def _head(q, k, v, working_type, *, position, sides, scale, softcap, mask, slope
     for i, query in enumerate(q):
         ahead = np.arange(len(k)) - (position + i)
         seen = (-ahead <= sides[0]) & (ahead <= sides[1]) & (mask[i] != -np.inf)
-        scores = rounded(rounded(_product(k[seen], query, working_type)) * scale)
+        scores = rounded(rounded(_product(k[seen], query, working_type, order)) * scale)
         if softcap:
             scores = rounded(softcap * np.tanh(scores / softcap))
         scores = rounded(scores + mask[i, seen] - slope * np.abs(ahead[seen]))
@@ -36,7 +36,7 @@ def _head(q, k, v, working_type, *, position, sides, scale, softcap, mask, slope
             terms = rounded(np.exp(rounded(logits - top)))
             total = rounded(terms.sum())
             lse[i] = top + np.log(total)
-            out[i] = rounded(_product(v[seen].T, rounded(terms[:-1] / total), working_type))
+            out[i] = rounded(_product(v[seen].T, rounded(terms[:-1] / total), working_type, order))
     return out, lse
 
 
@@ -78,6 +78,7 @@ def _batched_attention(
     alibi_slopes=None,
     sinks=None,
     working_type=np.float64,
+    order=1,
 ):
     batch, heads, queries, dim = q.shape
     keys = k.shape[2]
@@ -94,6 +95,7 @@ def _batched_attention(
             k[b, shared],
             v[b, shared],
             working_type,
+            order,
             position=keys - queries if q_offset is None else q_offset,
             sides=(left, min(right, 0) if causal else right),
             scale=1 / np.sqrt(dim) if scale is None else scale,
@@ -109,7 +111,11 @@ def assert_attention(out, lse, q, k, v, **options):
     """At most twice the error of plain attention in the output's type, plus one last place."""
     assert out.dtype == (BFLOAT16 if q.dtype == FLOAT8 else q.dtype)
     exact, exact_lse = attention(q, k, v, **options)
-    plain, _ = attention(q, k, v, **options, working_type=out.dtype)
+    # Over few rows, one order of float32 sums can be so lucky that the other would fail against it.
+    orders = (1, -1) if out.dtype == np.float32 else (1,)
+    plain = np.array(
+        [attention(q, k, v, **options, working_type=out.dtype, order=o)[0] for o in orders]
+    )
     last_place = float(ml_dtypes.finfo(out.dtype).eps) * np.abs(exact).max(initial=0)
     allowed = 2 * np.abs(plain - exact).max(initial=0) + last_place
     np.testing.assert_allclose(out.astype(np.float64), exact, rtol=0, atol=allowed, strict=True)
