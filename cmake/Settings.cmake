@@ -25,6 +25,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 # GCC takes a source that a unity build includes for a header.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# Later clangs mangle some of abseil's templates differently from the GCC that built it.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17>)
 add_link_options(LINKER:--as-needed)
 
 if(SIDEWARP_SANITIZE)
