@@ -17,10 +17,11 @@ enum class DType : uint8_t {
   kInt32 = 5,
   kInt64 = 6,
   kBool = 7,  // One byte; anything but 0 is true.
+  kUint8 = 8,
 };
 
 constexpr bool IsDType(int value) {
-  return value >= static_cast<int>(DType::kFloat32) && value <= static_cast<int>(DType::kBool);
+  return value >= static_cast<int>(DType::kFloat32) && value <= static_cast<int>(DType::kUint8);
 }
 
 constexpr size_t SizeOf(DType dtype) {
@@ -35,6 +36,7 @@ constexpr size_t SizeOf(DType dtype) {
       return 2;
     case DType::kFloat8E4M3:
     case DType::kBool:
+    case DType::kUint8:
       return 1;
   }
   return 0;
@@ -57,6 +59,8 @@ constexpr std::string_view NameOf(DType dtype) {
       return "int64";
     case DType::kBool:
       return "bool";
+    case DType::kUint8:
+      return "uint8";
   }
   return "unknown";
 }

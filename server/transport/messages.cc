@@ -12,9 +12,9 @@ namespace sidewarp::server {
 namespace {
 
 static_assert(static_cast<int>(DType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
-              static_cast<int>(DType::kBool) == v1::DataType_MAX);
+              static_cast<int>(DType::kUint8) == v1::DataType_MAX);
 static_assert(static_cast<int>(RoundMode::kTowardZero) == v1::RoundMode_MAX);
-static_assert(static_cast<int>(kernels::Pooling::kMax) == v1::Pooling_MAX);
+static_assert(static_cast<int>(kernels::Pooling::kMax) == v1::POOLING_MAX);
 static_assert(static_cast<int>(attention::Layout::kBhsd) == v1::Layout_MAX);
 
 constexpr int kMaxRank = 8;
@@ -213,7 +213,7 @@ absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
   SW_DECODE_OPTIONAL(padding_id);
   for (const int pooling : message.pooling()) {
     SW_RETURN_IF_ERROR(
-        DecodeEnum("pooling", pooling, v1::Pooling_MAX, request.pooling.emplace_back()));
+        DecodeEnum("pooling", pooling, v1::POOLING_MAX, request.pooling.emplace_back()));
   }
   static_assert(v1::OnBadId_MAX == v1::ON_BAD_ID_SKIP);
   SW_RETURN_IF_ERROR(

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CallRequest(_message.Message):
-    __slots__ = ("id", "timeout_nanos", "attention", "lookup", "ping", "cancel", "attend_kv_cache", "export_kv_cache", "create_kv_cache", "fork_kv_cache", "truncate_kv_cache", "describe_kv_cache", "renew_kv_caches", "close_kv_cache")
+    __slots__ = ("id", "timeout_nanos", "attention", "lookup", "ping", "cancel", "attend_kv_cache", "export_kv_cache", "create_kv_cache", "fork_kv_cache", "truncate_kv_cache", "describe_kv_cache", "renew_kv_caches", "close_kv_cache", "upsert", "update")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_NANOS_FIELD_NUMBER: _ClassVar[int]
     ATTENTION_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,8 @@ class CallRequest(_message.Message):
     DESCRIBE_KV_CACHE_FIELD_NUMBER: _ClassVar[int]
     RENEW_KV_CACHES_FIELD_NUMBER: _ClassVar[int]
     CLOSE_KV_CACHE_FIELD_NUMBER: _ClassVar[int]
+    UPSERT_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
     id: int
     timeout_nanos: int
     attention: _attention_pb2.AttentionRequest
@@ -38,10 +40,12 @@ class CallRequest(_message.Message):
     describe_kv_cache: _kv_cache_pb2.DescribeKvCacheRequest
     renew_kv_caches: _kv_cache_pb2.RenewKvCachesRequest
     close_kv_cache: _kv_cache_pb2.CloseKvCacheRequest
-    def __init__(self, id: _Optional[int] = ..., timeout_nanos: _Optional[int] = ..., attention: _Optional[_Union[_attention_pb2.AttentionRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embedding_pb2.LookupRequest, _Mapping]] = ..., ping: _Optional[_Union[PingRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., attend_kv_cache: _Optional[_Union[_kv_cache_pb2.AttendKvCacheRequest, _Mapping]] = ..., export_kv_cache: _Optional[_Union[_kv_cache_pb2.ExportKvCacheRequest, _Mapping]] = ..., create_kv_cache: _Optional[_Union[_kv_cache_pb2.CreateKvCacheRequest, _Mapping]] = ..., fork_kv_cache: _Optional[_Union[_kv_cache_pb2.ForkKvCacheRequest, _Mapping]] = ..., truncate_kv_cache: _Optional[_Union[_kv_cache_pb2.TruncateKvCacheRequest, _Mapping]] = ..., describe_kv_cache: _Optional[_Union[_kv_cache_pb2.DescribeKvCacheRequest, _Mapping]] = ..., renew_kv_caches: _Optional[_Union[_kv_cache_pb2.RenewKvCachesRequest, _Mapping]] = ..., close_kv_cache: _Optional[_Union[_kv_cache_pb2.CloseKvCacheRequest, _Mapping]] = ...) -> None: ...
+    upsert: _embedding_pb2.UpsertRequest
+    update: _embedding_pb2.UpdateRequest
+    def __init__(self, id: _Optional[int] = ..., timeout_nanos: _Optional[int] = ..., attention: _Optional[_Union[_attention_pb2.AttentionRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embedding_pb2.LookupRequest, _Mapping]] = ..., ping: _Optional[_Union[PingRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelRequest, _Mapping]] = ..., attend_kv_cache: _Optional[_Union[_kv_cache_pb2.AttendKvCacheRequest, _Mapping]] = ..., export_kv_cache: _Optional[_Union[_kv_cache_pb2.ExportKvCacheRequest, _Mapping]] = ..., create_kv_cache: _Optional[_Union[_kv_cache_pb2.CreateKvCacheRequest, _Mapping]] = ..., fork_kv_cache: _Optional[_Union[_kv_cache_pb2.ForkKvCacheRequest, _Mapping]] = ..., truncate_kv_cache: _Optional[_Union[_kv_cache_pb2.TruncateKvCacheRequest, _Mapping]] = ..., describe_kv_cache: _Optional[_Union[_kv_cache_pb2.DescribeKvCacheRequest, _Mapping]] = ..., renew_kv_caches: _Optional[_Union[_kv_cache_pb2.RenewKvCachesRequest, _Mapping]] = ..., close_kv_cache: _Optional[_Union[_kv_cache_pb2.CloseKvCacheRequest, _Mapping]] = ..., upsert: _Optional[_Union[_embedding_pb2.UpsertRequest, _Mapping]] = ..., update: _Optional[_Union[_embedding_pb2.UpdateRequest, _Mapping]] = ...) -> None: ...
 
 class CallResponse(_message.Message):
-    __slots__ = ("id", "error", "attention", "lookup", "ping", "cancel", "attend_kv_cache", "export_kv_cache", "create_kv_cache", "fork_kv_cache", "truncate_kv_cache", "describe_kv_cache", "renew_kv_caches", "close_kv_cache")
+    __slots__ = ("id", "error", "attention", "lookup", "ping", "cancel", "attend_kv_cache", "export_kv_cache", "create_kv_cache", "fork_kv_cache", "truncate_kv_cache", "describe_kv_cache", "renew_kv_caches", "close_kv_cache", "upsert", "update")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     ATTENTION_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +60,8 @@ class CallResponse(_message.Message):
     DESCRIBE_KV_CACHE_FIELD_NUMBER: _ClassVar[int]
     RENEW_KV_CACHES_FIELD_NUMBER: _ClassVar[int]
     CLOSE_KV_CACHE_FIELD_NUMBER: _ClassVar[int]
+    UPSERT_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: Error
     attention: _attention_pb2.AttentionResponse
@@ -70,7 +76,9 @@ class CallResponse(_message.Message):
     describe_kv_cache: _kv_cache_pb2.DescribeKvCacheResponse
     renew_kv_caches: _kv_cache_pb2.RenewKvCachesResponse
     close_kv_cache: _kv_cache_pb2.CloseKvCacheResponse
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., attention: _Optional[_Union[_attention_pb2.AttentionResponse, _Mapping]] = ..., lookup: _Optional[_Union[_embedding_pb2.LookupResponse, _Mapping]] = ..., ping: _Optional[_Union[PingResponse, _Mapping]] = ..., cancel: _Optional[_Union[CancelResponse, _Mapping]] = ..., attend_kv_cache: _Optional[_Union[_kv_cache_pb2.AttendKvCacheResponse, _Mapping]] = ..., export_kv_cache: _Optional[_Union[_kv_cache_pb2.ExportKvCacheResponse, _Mapping]] = ..., create_kv_cache: _Optional[_Union[_kv_cache_pb2.CreateKvCacheResponse, _Mapping]] = ..., fork_kv_cache: _Optional[_Union[_kv_cache_pb2.ForkKvCacheResponse, _Mapping]] = ..., truncate_kv_cache: _Optional[_Union[_kv_cache_pb2.TruncateKvCacheResponse, _Mapping]] = ..., describe_kv_cache: _Optional[_Union[_kv_cache_pb2.DescribeKvCacheResponse, _Mapping]] = ..., renew_kv_caches: _Optional[_Union[_kv_cache_pb2.RenewKvCachesResponse, _Mapping]] = ..., close_kv_cache: _Optional[_Union[_kv_cache_pb2.CloseKvCacheResponse, _Mapping]] = ...) -> None: ...
+    upsert: _embedding_pb2.UpsertResponse
+    update: _embedding_pb2.UpdateResponse
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., attention: _Optional[_Union[_attention_pb2.AttentionResponse, _Mapping]] = ..., lookup: _Optional[_Union[_embedding_pb2.LookupResponse, _Mapping]] = ..., ping: _Optional[_Union[PingResponse, _Mapping]] = ..., cancel: _Optional[_Union[CancelResponse, _Mapping]] = ..., attend_kv_cache: _Optional[_Union[_kv_cache_pb2.AttendKvCacheResponse, _Mapping]] = ..., export_kv_cache: _Optional[_Union[_kv_cache_pb2.ExportKvCacheResponse, _Mapping]] = ..., create_kv_cache: _Optional[_Union[_kv_cache_pb2.CreateKvCacheResponse, _Mapping]] = ..., fork_kv_cache: _Optional[_Union[_kv_cache_pb2.ForkKvCacheResponse, _Mapping]] = ..., truncate_kv_cache: _Optional[_Union[_kv_cache_pb2.TruncateKvCacheResponse, _Mapping]] = ..., describe_kv_cache: _Optional[_Union[_kv_cache_pb2.DescribeKvCacheResponse, _Mapping]] = ..., renew_kv_caches: _Optional[_Union[_kv_cache_pb2.RenewKvCachesResponse, _Mapping]] = ..., close_kv_cache: _Optional[_Union[_kv_cache_pb2.CloseKvCacheResponse, _Mapping]] = ..., upsert: _Optional[_Union[_embedding_pb2.UpsertResponse, _Mapping]] = ..., update: _Optional[_Union[_embedding_pb2.UpdateResponse, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message")

@@ -16,14 +16,20 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("version", "devices", "models")
+    __slots__ = ("version", "devices", "models", "host_table_bytes", "host_table_bytes_limit", "durable")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    HOST_TABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HOST_TABLE_BYTES_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
     version: str
     devices: _containers.RepeatedCompositeFieldContainer[DeviceStatus]
     models: _containers.RepeatedCompositeFieldContainer[_embedding_pb2.ModelStatus]
-    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ...) -> None: ...
+    host_table_bytes: int
+    host_table_bytes_limit: int
+    durable: bool
+    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ..., host_table_bytes: _Optional[int] = ..., host_table_bytes_limit: _Optional[int] = ..., durable: _Optional[bool] = ...) -> None: ...
 
 class DeviceStatus(_message.Message):
     __slots__ = ("name", "model", "backend", "reason", "failure", "queued_requests", "table_bytes", "table_bytes_limit", "launched_requests", "launches", "kv_page_bytes", "kv_pages_used", "kv_pages_free", "kv_caches")
