@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from sidewarp.v1 import tensor_pb2 as sidewarp_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidewarp/v1/embedding.proto\x12\x0bsidewarp.v1\x1a\x18sidewarp/v1/tensor.proto\"\xfe\x03\n\rLookupRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12(\n\tout_dtype\x18\n \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x15\n\rreturn_timing\x18\x0b \x01(\x08\x12-\n\rout_placement\x18\x0c \x01(\x0b\x32\x16.sidewarp.v1.Placement\x12\x1c\n\x0fmax_reply_bytes\x18\r \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04once\x18\x0e \x03(\x05\x12\x10\n\x08keep_ids\x18\x0f \x01(\x08\x42\r\n\x0b_padding_idB\x12\n\x10_max_reply_bytes\"\xbe\x01\n\x0eLookupResponse\x12 \n\x03out\x18\x01 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\x13\n\x0bskipped_ids\x18\x02 \x01(\x03\x12\x15\n\rmodel_version\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\x12\x12\n\nneeds_room\x18\x05 \x01(\x08\x12\x13\n\x0bunknown_ids\x18\x06 \x01(\x03\x12\x10\n\x08kept_ids\x18\x07 \x01(\x06\"\xaf\x01\n\rUpsertRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05table\x18\x02 \x01(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12!\n\x04rows\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\r\n\x05token\x18\x05 \x01(\x0c\x12\x15\n\rmodel_version\x18\x06 \x01(\x03\x12\x15\n\rreturn_timing\x18\x07 \x01(\x08\"p\n\x0eUpsertResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\x03\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x10\n\x08new_keys\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\"\x9c\x04\n\rUpdateRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12\x0c\n\x04once\x18\n \x03(\x05\x12\x10\n\x08kept_ids\x18\x0b \x01(\x06\x12\"\n\x05grads\x18\x0c \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12)\n\toptimizer\x18\r \x01(\x0e\x32\x16.sidewarp.v1.Optimizer\x12\n\n\x02lr\x18\x0e \x01(\x02\x12\x10\n\x03\x65ps\x18\x0f \x01(\x02H\x01\x88\x01\x01\x12\x0c\n\x04seed\x18\x10 \x01(\x04\x12\r\n\x05token\x18\x11 \x01(\x0c\x12\x15\n\rmodel_version\x18\x12 \x01(\x03\x12\x15\n\rreturn_timing\x18\x13 \x01(\x08\x42\r\n\x0b_padding_idB\x06\n\x04_eps\"\x88\x01\n\x0eUpdateResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\x03\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x13\n\x0bskipped_ids\x18\x03 \x01(\x03\x12\x13\n\x0bunknown_ids\x18\x04 \x01(\x03\x12#\n\x06timing\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Timing\"\xb5\x02\n\tTableSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x0c\n\x04rows\x18\x03 \x01(\x03\x12\x0b\n\x03\x64im\x18\x04 \x01(\x03\x12&\n\x06\x66ormat\x18\x05 \x01(\x0e\x32\x16.sidewarp.v1.RowFormat\x12\x11\n\trow_bytes\x18\x06 \x01(\x03\x12(\n\x08store_as\x18\x07 \x01(\x0e\x32\x16.sidewarp.v1.RowFormat\x12\r\n\x05keyed\x18\x08 \x01(\x08\x12\x10\n\x08\x63\x61pacity\x18\t \x01(\x03\x12\x16\n\x0ein_host_memory\x18\n \x01(\x08\x12\x17\n\ncache_rows\x18\x0b \x01(\x03H\x00\x88\x01\x01\x12\x13\n\x0bhas_moments\x18\x0c \x01(\x08\x42\r\n\x0b_cache_rows\"\x82\x01\n\x10PutTablesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x15\n\rdrop_previous\x18\x05 \x01(\x08\x12\x10\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x02\x08\x01\"<\n\x11PutTablesResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"\xb6\x01\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12&\n\x06tables\x18\x04 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\x12\x12\n\nhost_bytes\x18\x06 \x01(\x03\x12\x18\n\x10previous_version\x18\x07 \x01(\x03\x12\x0e\n\x06writes\x18\x08 \x01(\x03\"%\n\x14\x44\x65scribeModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"@\n\x15\x44\x65scribeModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"6\n\x14RollBackModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"@\n\x15RollBackModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"3\n\x12\x45xportModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06tables\x18\x02 \x03(\t\"P\n\x13\x45xportModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\x12\x10\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x42\x02\x08\x01\"#\n\x12UnloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13UnloadModelResponse*O\n\x07Pooling\x12\x0f\n\x0bPOOLING_SUM\x10\x00\x12\x10\n\x0cPOOLING_MEAN\x10\x01\x12\x0f\n\x0bPOOLING_MAX\x10\x02\x12\x10\n\x0cPOOLING_NONE\x10\x03*2\n\x07OnBadId\x12\x13\n\x0fON_BAD_ID_ERROR\x10\x00\x12\x12\n\x0eON_BAD_ID_SKIP\x10\x01*\x9f\x02\n\tRowFormat\x12\x1a\n\x16ROW_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12ROW_FORMAT_FLOAT32\x10\x01\x12\x16\n\x12ROW_FORMAT_FLOAT16\x10\x02\x12\x17\n\x13ROW_FORMAT_BFLOAT16\x10\x03\x12\x1a\n\x16ROW_FORMAT_FLOAT8_E4M3\x10\x04\x12\x13\n\x0fROW_FORMAT_INT8\x10\x05\x12\x13\n\x0fROW_FORMAT_INT4\x10\x06\x12\x13\n\x0fROW_FORMAT_INT2\x10\x07\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT8\x10\x08\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT4\x10\t\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT2\x10\n*=\n\tOptimizer\x12\x1d\n\x19OPTIMIZER_ROWWISE_ADAGRAD\x10\x00\x12\x11\n\rOPTIMIZER_SGD\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidewarp/v1/embedding.proto\x12\x0bsidewarp.v1\x1a\x18sidewarp/v1/tensor.proto\"\xfe\x03\n\rLookupRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12(\n\tout_dtype\x18\n \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x15\n\rreturn_timing\x18\x0b \x01(\x08\x12-\n\rout_placement\x18\x0c \x01(\x0b\x32\x16.sidewarp.v1.Placement\x12\x1c\n\x0fmax_reply_bytes\x18\r \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04once\x18\x0e \x03(\x05\x12\x10\n\x08keep_ids\x18\x0f \x01(\x08\x42\r\n\x0b_padding_idB\x12\n\x10_max_reply_bytes\"\xbe\x01\n\x0eLookupResponse\x12 \n\x03out\x18\x01 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\x13\n\x0bskipped_ids\x18\x02 \x01(\x03\x12\x15\n\rmodel_version\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\x12\x12\n\nneeds_room\x18\x05 \x01(\x08\x12\x13\n\x0bunknown_ids\x18\x06 \x01(\x03\x12\x10\n\x08kept_ids\x18\x07 \x01(\x06\"\xaf\x01\n\rUpsertRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05table\x18\x02 \x01(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12!\n\x04rows\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\r\n\x05token\x18\x05 \x01(\x0c\x12\x15\n\rmodel_version\x18\x06 \x01(\x03\x12\x15\n\rreturn_timing\x18\x07 \x01(\x08\"p\n\x0eUpsertResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\x03\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x10\n\x08new_keys\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\"\x9c\x04\n\rUpdateRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12\x0c\n\x04once\x18\n \x03(\x05\x12\x10\n\x08kept_ids\x18\x0b \x01(\x06\x12\"\n\x05grads\x18\x0c \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12)\n\toptimizer\x18\r \x01(\x0e\x32\x16.sidewarp.v1.Optimizer\x12\n\n\x02lr\x18\x0e \x01(\x02\x12\x10\n\x03\x65ps\x18\x0f \x01(\x02H\x01\x88\x01\x01\x12\x0c\n\x04seed\x18\x10 \x01(\x04\x12\r\n\x05token\x18\x11 \x01(\x0c\x12\x15\n\rmodel_version\x18\x12 \x01(\x03\x12\x15\n\rreturn_timing\x18\x13 \x01(\x08\x42\r\n\x0b_padding_idB\x06\n\x04_eps\"\x88\x01\n\x0eUpdateResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\x03\x12\x10\n\x08repeated\x18\x02 \x01(\x08\x12\x13\n\x0bskipped_ids\x18\x03 \x01(\x03\x12\x13\n\x0bunknown_ids\x18\x04 \x01(\x03\x12#\n\x06timing\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Timing\"\xc4\x02\n\tTableSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x0c\n\x04rows\x18\x03 \x01(\x03\x12\x0b\n\x03\x64im\x18\x04 \x01(\x03\x12&\n\x06\x66ormat\x18\x05 \x01(\x0e\x32\x16.sidewarp.v1.RowFormat\x12\x11\n\trow_bytes\x18\x06 \x01(\x03\x12(\n\x08store_as\x18\x07 \x01(\x0e\x32\x16.sidewarp.v1.RowFormat\x12\r\n\x05keyed\x18\x08 \x01(\x08\x12\x10\n\x08\x63\x61pacity\x18\t \x01(\x03\x12\x16\n\x0ein_host_memory\x18\n \x01(\x08\x12\x17\n\ncache_rows\x18\x0b \x01(\x03H\x00\x88\x01\x01\x12\x13\n\x0bhas_moments\x18\x0c \x01(\x08\x12\r\n\x05zeros\x18\r \x01(\x08\x42\r\n\x0b_cache_rows\"\x82\x01\n\x10PutTablesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x15\n\rdrop_previous\x18\x05 \x01(\x08\x12\x10\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x02\x08\x01\"<\n\x11PutTablesResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"\xb6\x01\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12&\n\x06tables\x18\x04 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\x12\x12\n\nhost_bytes\x18\x06 \x01(\x03\x12\x18\n\x10previous_version\x18\x07 \x01(\x03\x12\x0e\n\x06writes\x18\x08 \x01(\x03\"%\n\x14\x44\x65scribeModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"@\n\x15\x44\x65scribeModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"6\n\x14RollBackModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"@\n\x15RollBackModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"3\n\x12\x45xportModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06tables\x18\x02 \x03(\t\"P\n\x13\x45xportModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\x12\x10\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x42\x02\x08\x01\"#\n\x12UnloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13UnloadModelResponse*O\n\x07Pooling\x12\x0f\n\x0bPOOLING_SUM\x10\x00\x12\x10\n\x0cPOOLING_MEAN\x10\x01\x12\x0f\n\x0bPOOLING_MAX\x10\x02\x12\x10\n\x0cPOOLING_NONE\x10\x03*2\n\x07OnBadId\x12\x13\n\x0fON_BAD_ID_ERROR\x10\x00\x12\x12\n\x0eON_BAD_ID_SKIP\x10\x01*\x9f\x02\n\tRowFormat\x12\x1a\n\x16ROW_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12ROW_FORMAT_FLOAT32\x10\x01\x12\x16\n\x12ROW_FORMAT_FLOAT16\x10\x02\x12\x17\n\x13ROW_FORMAT_BFLOAT16\x10\x03\x12\x1a\n\x16ROW_FORMAT_FLOAT8_E4M3\x10\x04\x12\x13\n\x0fROW_FORMAT_INT8\x10\x05\x12\x13\n\x0fROW_FORMAT_INT4\x10\x06\x12\x13\n\x0fROW_FORMAT_INT2\x10\x07\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT8\x10\x08\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT4\x10\t\x12\x1a\n\x16ROW_FORMAT_FBGEMM_INT2\x10\n*=\n\tOptimizer\x12\x1d\n\x19OPTIMIZER_ROWWISE_ADAGRAD\x10\x00\x12\x11\n\rOPTIMIZER_SGD\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,14 +27,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PUTTABLESREQUEST'].fields_by_name['data']._serialized_options = b'\010\001'
   _globals['_EXPORTMODELRESPONSE'].fields_by_name['data']._loaded_options = None
   _globals['_EXPORTMODELRESPONSE'].fields_by_name['data']._serialized_options = b'\010\001'
-  _globals['_POOLING']._serialized_start=2864
-  _globals['_POOLING']._serialized_end=2943
-  _globals['_ONBADID']._serialized_start=2945
-  _globals['_ONBADID']._serialized_end=2995
-  _globals['_ROWFORMAT']._serialized_start=2998
-  _globals['_ROWFORMAT']._serialized_end=3285
-  _globals['_OPTIMIZER']._serialized_start=3287
-  _globals['_OPTIMIZER']._serialized_end=3348
+  _globals['_POOLING']._serialized_start=2879
+  _globals['_POOLING']._serialized_end=2958
+  _globals['_ONBADID']._serialized_start=2960
+  _globals['_ONBADID']._serialized_end=3010
+  _globals['_ROWFORMAT']._serialized_start=3013
+  _globals['_ROWFORMAT']._serialized_end=3300
+  _globals['_OPTIMIZER']._serialized_start=3302
+  _globals['_OPTIMIZER']._serialized_end=3363
   _globals['_LOOKUPREQUEST']._serialized_start=71
   _globals['_LOOKUPREQUEST']._serialized_end=581
   _globals['_LOOKUPRESPONSE']._serialized_start=584
@@ -48,27 +48,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_UPDATERESPONSE']._serialized_start=1612
   _globals['_UPDATERESPONSE']._serialized_end=1748
   _globals['_TABLESPEC']._serialized_start=1751
-  _globals['_TABLESPEC']._serialized_end=2060
-  _globals['_PUTTABLESREQUEST']._serialized_start=2063
-  _globals['_PUTTABLESREQUEST']._serialized_end=2193
-  _globals['_PUTTABLESRESPONSE']._serialized_start=2195
-  _globals['_PUTTABLESRESPONSE']._serialized_end=2255
-  _globals['_MODELSTATUS']._serialized_start=2258
-  _globals['_MODELSTATUS']._serialized_end=2440
-  _globals['_DESCRIBEMODELREQUEST']._serialized_start=2442
-  _globals['_DESCRIBEMODELREQUEST']._serialized_end=2479
-  _globals['_DESCRIBEMODELRESPONSE']._serialized_start=2481
-  _globals['_DESCRIBEMODELRESPONSE']._serialized_end=2545
-  _globals['_ROLLBACKMODELREQUEST']._serialized_start=2547
-  _globals['_ROLLBACKMODELREQUEST']._serialized_end=2601
-  _globals['_ROLLBACKMODELRESPONSE']._serialized_start=2603
-  _globals['_ROLLBACKMODELRESPONSE']._serialized_end=2667
-  _globals['_EXPORTMODELREQUEST']._serialized_start=2669
-  _globals['_EXPORTMODELREQUEST']._serialized_end=2720
-  _globals['_EXPORTMODELRESPONSE']._serialized_start=2722
-  _globals['_EXPORTMODELRESPONSE']._serialized_end=2802
-  _globals['_UNLOADMODELREQUEST']._serialized_start=2804
-  _globals['_UNLOADMODELREQUEST']._serialized_end=2839
-  _globals['_UNLOADMODELRESPONSE']._serialized_start=2841
-  _globals['_UNLOADMODELRESPONSE']._serialized_end=2862
+  _globals['_TABLESPEC']._serialized_end=2075
+  _globals['_PUTTABLESREQUEST']._serialized_start=2078
+  _globals['_PUTTABLESREQUEST']._serialized_end=2208
+  _globals['_PUTTABLESRESPONSE']._serialized_start=2210
+  _globals['_PUTTABLESRESPONSE']._serialized_end=2270
+  _globals['_MODELSTATUS']._serialized_start=2273
+  _globals['_MODELSTATUS']._serialized_end=2455
+  _globals['_DESCRIBEMODELREQUEST']._serialized_start=2457
+  _globals['_DESCRIBEMODELREQUEST']._serialized_end=2494
+  _globals['_DESCRIBEMODELRESPONSE']._serialized_start=2496
+  _globals['_DESCRIBEMODELRESPONSE']._serialized_end=2560
+  _globals['_ROLLBACKMODELREQUEST']._serialized_start=2562
+  _globals['_ROLLBACKMODELREQUEST']._serialized_end=2616
+  _globals['_ROLLBACKMODELRESPONSE']._serialized_start=2618
+  _globals['_ROLLBACKMODELRESPONSE']._serialized_end=2682
+  _globals['_EXPORTMODELREQUEST']._serialized_start=2684
+  _globals['_EXPORTMODELREQUEST']._serialized_end=2735
+  _globals['_EXPORTMODELRESPONSE']._serialized_start=2737
+  _globals['_EXPORTMODELRESPONSE']._serialized_end=2817
+  _globals['_UNLOADMODELREQUEST']._serialized_start=2819
+  _globals['_UNLOADMODELREQUEST']._serialized_end=2854
+  _globals['_UNLOADMODELRESPONSE']._serialized_start=2856
+  _globals['_UNLOADMODELRESPONSE']._serialized_end=2877
 # @@protoc_insertion_point(module_scope)

@@ -197,7 +197,7 @@ class UpdateResponse(_message.Message):
     def __init__(self, model_version: _Optional[int] = ..., repeated: _Optional[bool] = ..., skipped_ids: _Optional[int] = ..., unknown_ids: _Optional[int] = ..., timing: _Optional[_Union[_tensor_pb2.Timing, _Mapping]] = ...) -> None: ...
 
 class TableSpec(_message.Message):
-    __slots__ = ("name", "dtype", "rows", "dim", "format", "row_bytes", "store_as", "keyed", "capacity", "in_host_memory", "cache_rows", "has_moments")
+    __slots__ = ("name", "dtype", "rows", "dim", "format", "row_bytes", "store_as", "keyed", "capacity", "in_host_memory", "cache_rows", "has_moments", "zeros")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +210,7 @@ class TableSpec(_message.Message):
     IN_HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CACHE_ROWS_FIELD_NUMBER: _ClassVar[int]
     HAS_MOMENTS_FIELD_NUMBER: _ClassVar[int]
+    ZEROS_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: _tensor_pb2.DataType
     rows: int
@@ -222,7 +223,8 @@ class TableSpec(_message.Message):
     in_host_memory: bool
     cache_rows: int
     has_moments: bool
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rows: _Optional[int] = ..., dim: _Optional[int] = ..., format: _Optional[_Union[RowFormat, str]] = ..., row_bytes: _Optional[int] = ..., store_as: _Optional[_Union[RowFormat, str]] = ..., keyed: _Optional[bool] = ..., capacity: _Optional[int] = ..., in_host_memory: _Optional[bool] = ..., cache_rows: _Optional[int] = ..., has_moments: _Optional[bool] = ...) -> None: ...
+    zeros: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rows: _Optional[int] = ..., dim: _Optional[int] = ..., format: _Optional[_Union[RowFormat, str]] = ..., row_bytes: _Optional[int] = ..., store_as: _Optional[_Union[RowFormat, str]] = ..., keyed: _Optional[bool] = ..., capacity: _Optional[int] = ..., in_host_memory: _Optional[bool] = ..., cache_rows: _Optional[int] = ..., has_moments: _Optional[bool] = ..., zeros: _Optional[bool] = ...) -> None: ...
 
 class PutTablesRequest(_message.Message):
     __slots__ = ("model", "tables", "device", "drop_previous", "data")
