@@ -8,28 +8,24 @@
 #include <span>
 
 #include "kernels/kernel.h"
+#include "kernels/table.h"
 #include "sidewarp/dtype.h"
 
 namespace sidewarp::kernels {
 
-enum class Pooling : uint8_t { kSum, kMean, kMax };
-
-// Dense rows without padding, in device memory, the first at a multiple of 256 bytes.
-struct TableView {
-  const void* rows = nullptr;
-  int64_t row_count = 0;          // May be 0.
-  int32_t dim = 0;                // At least 1.
-  DType dtype = DType::kFloat32;  // float32, float16 or bfloat16.
-
-  bool operator==(const TableView&) const = default;
-};
+// kNone is for all of a problem's features or for none of them.
+enum class Pooling : uint8_t { kSum, kMean, kMax, kNone };
 
 struct LookupFeature {
   TableView table;
   Pooling pooling = Pooling::kSum;
+  bool shared = false;  // It has one bag, whose result every sample gets.
+
+  constexpr int64_t BagCount(int64_t batch) const { return shared ? 1 : batch; }
+  bool operator==(const LookupFeature&) const = default;
 };
 
-// What a launch found among a problem's ids. The caller sets it to these defaults beforehand.
+// The ids that are outside their tables.
 struct BadIdReport {
   static constexpr uint64_t kNone = std::numeric_limits<uint64_t>::max();
 
@@ -37,18 +33,28 @@ struct BadIdReport {
   uint64_t count = 0;
 };
 
+// What a launch found among a problem's ids. The caller sets it to these defaults beforehand.
+struct LookupReport {
+  BadIdReport bad;
+  uint64_t unknown_ids = 0;  // Those that a keyed table does not have. They are never bad.
+  // The rows of tables with a cache that were read from it, and from host memory.
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+};
+
 // Pointers are addresses that the device can use: its own memory or, for small requests, host
 // memory that it reads and writes in place. Spans are host memory.
 //
-// An id is read once and that value is checked, for a client may rewrite it meanwhile. One outside
-// its table is reported and then treated as padding: left out, of the mean's divisor too. Rows are
-// multiplied by their weights before pooling. A bag with no rows gives zeros. max passes NaN on.
+// An id is read once and that value is checked, for a client may rewrite it meanwhile. A bad or
+// unknown one is reported and then treated as padding: left out, of the mean's divisor too. Rows
+// are multiplied by their weights before pooling. A bag with no rows gives zeros. max passes NaN
+// on. Without pooling, each id is like a bag of its own.
 struct LookupProblem {
   std::span<const LookupFeature> features;
   int64_t batch = 0;
 
-  // Bag (f, b) is number f * batch + b. These features.size() * batch + 1 offsets are trusted to
-  // rise from 0 to id_count. host_offsets has the same numbers, for planning.
+  // Each feature has BagCount(batch) bags, after those of the one before. The offsets, one more
+  // than the bags, are trusted to rise from 0 to id_count. host_offsets has the same, for planning.
   const int64_t* offsets = nullptr;
   std::span<const int64_t> host_offsets;
 
@@ -59,9 +65,11 @@ struct LookupProblem {
   const float* weights = nullptr;  // One for each id, or null.
   std::optional<int64_t> padding_id;
 
-  void* out = nullptr;                // Dense [batch, sum of the features' dims].
+  // Dense [batch, sum of the features' dims]. Without pooling, each id's row after the one before,
+  // which is [id_count, dim] if the features have one dim.
+  void* out = nullptr;
   DType out_dtype = DType::kFloat32;  // float32, float16 or bfloat16.
-  BadIdReport* report = nullptr;      // Always in host memory.
+  LookupReport* report = nullptr;     // Always in host memory.
 };
 
 using LookupKernel = Kernel<LookupProblem>;

@@ -104,7 +104,7 @@ absl::Status CheckLookup(Device& device, BlockingRunner& runner) {
   const std::array<int64_t, 2> ids = {2, 0};
   const std::array<int64_t, 2> offsets = {0, 2};
   const std::array<float, 2> expected = {501, 602};
-  const BadIdReport no_bad_ids;
+  const LookupReport no_bad_ids;
 
   LookupFeature feature = {.table = {.row_count = 3, .dim = 2}};
   LookupProblem problem = {
@@ -115,7 +115,7 @@ absl::Status CheckLookup(Device& device, BlockingRunner& runner) {
   SW_ASSIGN_OR_RETURN(void* shared_offsets, runner.Share(std::as_bytes(std::span(offsets))));
   SW_ASSIGN_OR_RETURN(void* report, runner.Share(std::as_bytes(std::span(&no_bad_ids, 1))));
   problem.offsets = static_cast<const int64_t*>(shared_offsets);
-  problem.report = static_cast<BadIdReport*>(report);
+  problem.report = static_cast<LookupReport*>(report);
   if (!device.lookup().Check(problem).ok()) return absl::OkStatus();  // It has no such kernel.
   SW_RETURN_IF_ERROR(runner.Run<LookupProblem>(device.lookup(), {{&problem}}));
   return Compare(runner, "lookup", problem.out, problem.out_dtype, expected);

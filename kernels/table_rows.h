@@ -10,8 +10,6 @@
 
 namespace sidewarp::kernels {
 
-inline constexpr int64_t kNoRow = -1;
-
 enum class RowsAction : uint8_t {
   // Sets rows[i] to the row of keys[i] in a keyed table, or to kNoRow.
   kFindKeys,

@@ -42,7 +42,7 @@ Work CountWork(const kernels::LookupProblem& problem, size_t out_bytes) {
     const double elements =
         static_cast<double>(first_bag[problem.batch] - *first_bag) * feature.table.dim;
     work.flops += elements;
-    work.memory_bytes += elements * static_cast<double>(SizeOf(feature.table.dtype));
+    work.memory_bytes += elements * static_cast<double>(SizeOf(FloatTypeOf(feature.table.format)));
     first_bag += problem.batch;
   }
   return work;
@@ -117,7 +117,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
   const Workspace::Part weights =
       request.weights ? workspace.AddInput(std::move(request.weights->bytes)) : 0;
   out_ = workspace.AddOutput(out_bytes, request.out);
-  const Workspace::Part report = workspace.AddMailbox(sizeof(kernels::BadIdReport));
+  const Workspace::Part report = workspace.AddMailbox(sizeof(kernels::LookupReport));
 
   const PoolMember& member = *model_->member;
   SW_RETURN_IF_ERROR(CheckReaches(member, workspace));
@@ -131,7 +131,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
   problem.ids_in_host_memory = workspace.UsedInHostMemory(ids_);
   if (request.weights) problem.weights = reinterpret_cast<const float*>(workspace.device(weights));
   problem.out = workspace.device(*out_);
-  problem.report = new (workspace.host(report)) kernels::BadIdReport;
+  problem.report = new (workspace.host(report)) kernels::LookupReport;
   work = CountWork(problem, out_bytes);
   SW_RETURN_IF_ERROR(member.device->lookup().Check(problem));
   return Bind(member.device->lookup());
@@ -142,7 +142,7 @@ absl::StatusOr<LookupResult> LookupJob::TakeResult() {
                          .needs_room = !out_,
                          .model_version = model_->version};
   if (result.needs_room) return result;
-  const kernels::BadIdReport& report = *problem.report;
+  const kernels::BadIdReport& report = problem.report->bad;
   if (report.count > 0 && !skip_bad_ids_) return DescribeBadId(report.first_position);
   result.skipped_ids = static_cast<int64_t>(report.count);
   result.out.bytes = workspace.TakeOutput(*out_);

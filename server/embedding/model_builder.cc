@@ -76,7 +76,7 @@ absl::StatusOr<ModelBuilder> ModelBuilder::Start(std::string name, std::vector<T
     model->tables[specs[i].name] = {.rows = next,
                                     .row_count = specs[i].rows,
                                     .dim = static_cast<int32_t>(specs[i].dim),
-                                    .dtype = specs[i].dtype};
+                                    .format = *RowFormatOf(specs[i].dtype)};
     builder.unfilled_.emplace_back(next, sizes[i]);
     next += Footprint(sizes[i]);
   }

@@ -108,7 +108,7 @@ def _our_lookup(
     _, _, batch, bag_ids = id_sets.shape
     host_offsets = torch.arange(_TABLES * batch + 1) * bag_ids
     offsets = host_offsets.to(tables.device)
-    report = torch.tensor([-1, 0], pin_memory=harness.on_gpu)
+    report = torch.tensor([-1, 0, 0, 0, 0], pin_memory=harness.on_gpu)
     unused = iter(id_sets)
 
     def run() -> None:

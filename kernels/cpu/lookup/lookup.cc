@@ -48,8 +48,7 @@ class CpuLookup final : public LookupKernel {
     int64_t column = 0;
     const int64_t* offsets = problem.host_offsets.data();
     for (const LookupFeature& feature : problem.features) {
-      const int64_t row_cost = std::max(
-          kMinRowCost, feature.table.dim * static_cast<int64_t>(SizeOf(feature.table.dtype)));
+      const int64_t row_cost = std::max(kMinRowCost, feature.table.row_bytes());
       const auto cost_before = [&](int64_t bag) { return (offsets[bag] + bag) * row_cost; };
       for (int64_t begin = 0; begin < problem.batch;) {
         const int64_t limit = cost_before(begin) + kRunCost;

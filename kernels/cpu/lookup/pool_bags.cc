@@ -39,7 +39,7 @@ class RowFinder {
       : problem_(*run.problem),
         table_(static_cast<const std::byte*>(run.feature->table.rows)),
         row_count_(run.feature->table.row_count),
-        row_bytes_(run.feature->table.dim * SizeOf(run.feature->table.dtype)),
+        row_bytes_(run.feature->table.row_bytes()),
         prefetch_bytes_(std::min(row_bytes_, kPrefetchRowBytes)),
         lookahead_(
             static_cast<int64_t>(kPrefetchLines / hwy::DivCeil(prefetch_bytes_, kCacheLine))),
@@ -66,8 +66,8 @@ class RowFinder {
 
   void ReportBadIds() const {
     if (bad_.count == 0) return;
-    std::atomic_ref(problem_.report->count) += bad_.count;
-    const std::atomic_ref first(problem_.report->first_position);
+    std::atomic_ref(problem_.report->bad.count) += bad_.count;
+    const std::atomic_ref first(problem_.report->bad.first_position);
     uint64_t seen = first;
     while (bad_.first_position < seen && !first.compare_exchange_weak(seen, bad_.first_position)) {
     }
@@ -171,9 +171,10 @@ auto ForFloatType(DType dtype, Choose choose) {
 void PoolBagsOnTarget(const BagRun& run, float* scratch) {
   const Pooling pooling = run.feature->pooling;
   const size_t dim = run.feature->table.dim;
-  const auto accumulate = ForFloatType(run.feature->table.dtype, [pooling]<DType kType>() {
-    return pooling == Pooling::kMax ? &Accumulate<kType, true> : &Accumulate<kType, false>;
-  });
+  const auto accumulate =
+      ForFloatType(FloatTypeOf(run.feature->table.format), [pooling]<DType kType>() {
+        return pooling == Pooling::kMax ? &Accumulate<kType, true> : &Accumulate<kType, false>;
+      });
   const auto write =
       ForFloatType(run.problem->out_dtype, []<DType kType>() { return &WriteBag<kType>; });
 

@@ -28,8 +28,8 @@ static_assert(kCopiedOffsetBytes <= PlanMemory::kBytes - PlanMemory::kProblemByt
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 RowFormat FormatOf(const TableView& table) {
-  const bool odd = table.dim * SizeOf(table.dtype) % 16 != 0;
-  switch (table.dtype) {
+  const bool odd = table.dim * SizeOf(FloatTypeOf(table.format)) % 16 != 0;
+  switch (FloatTypeOf(table.format)) {
     case DType::kFloat16:
       return odd ? RowFormat::kOddFloat16 : RowFormat::kFloat16;
     case DType::kBFloat16:
@@ -47,7 +47,7 @@ bool SameFeatures(std::span<const LookupFeature> a, std::span<const LookupFeatur
   if (a.data() == b.data()) return a.size() == b.size();
   return std::ranges::equal(a, b, [](const LookupFeature& x, const LookupFeature& y) {
     return x.table.rows == y.table.rows && x.table.row_count == y.table.row_count &&
-           x.table.dim == y.table.dim && x.table.dtype == y.table.dtype && x.pooling == y.pooling;
+           x.table.dim == y.table.dim && x.table.format == y.table.format && x.pooling == y.pooling;
   });
 }
 
@@ -146,7 +146,7 @@ class Planner final : public LookupKernel {
             .padding_id = problem.padding_id.value_or(0),
             .out = static_cast<std::byte*>(problem.out),
             .out_width = list.out_width,
-            .report = problem.report};
+            .report = &problem.report->bad};
   }
 
   const FeatureList& ListFor(const LookupProblem& problem) {
@@ -164,7 +164,7 @@ class Planner final : public LookupKernel {
     auto* plans = reinterpret_cast<FeaturePlan*>(plan_ + plan_bytes_);
     plan_bytes_ += problem.features.size() * sizeof(FeaturePlan);
     const int64_t* offsets = problem.host_offsets.data();
-    for (const auto& [table, pooling] : problem.features) {
+    for (const auto& [table, pooling, shared] : problem.features) {
       const int64_t pieces = PiecesOf(table);
       const int64_t lanes = std::min<int64_t>(pieces, kMaxLanes);
       const int64_t groups = kThreads / backend_.wave_size * (backend_.wave_size / lanes);
@@ -180,7 +180,7 @@ class Planner final : public LookupKernel {
                   .tile_bags = static_cast<uint8_t>(tile_bags),
                   .lanes = static_cast<uint8_t>(lanes),
                   .groups = static_cast<uint8_t>(groups),
-                  .element_bytes = static_cast<uint8_t>(SizeOf(table.dtype)),
+                  .element_bytes = static_cast<uint8_t>(SizeOf(FloatTypeOf(table.format))),
                   .format = FormatOf(table),
                   .pooling = pooling,
                   .prefetch = small || mean_length < kPrefetchBelowLength};

@@ -17,7 +17,7 @@ struct LookupCall {
   const int64_t* host_offsets;
   const int32_t* ids;
   uint16_t* out;
-  kernels::BadIdReport* report;
+  kernels::LookupReport* report;
 };
 
 extern "C" const char* sw_lookup(Harness* harness, const LookupCall* call) {
@@ -26,7 +26,7 @@ extern "C" const char* sw_lookup(Harness* harness, const LookupCall* call) {
     features[i].table = {.rows = call->tables + i * call->row_count * call->dim,
                          .row_count = call->row_count,
                          .dim = static_cast<int32_t>(call->dim),
-                         .dtype = DType::kFloat16};
+                         .format = RowFormat::kFloat16};
   }
   const std::span host_offsets(call->host_offsets, call->table_count * call->batch + 1);
   const kernels::LookupProblem problem = {.features = features,

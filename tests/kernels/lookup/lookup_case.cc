@@ -93,7 +93,7 @@ void ExpectCorrect(const LookupCase& lookup, const LookupResult& result) {
         const Answer answer = Pool(terms, column, pooling);
         ASSERT_TRUE(Matches(actual, answer, lookup.out_dtype))
             << actual << " should be " << answer.value << ": feature " << f << " ("
-            << NameOf(table->view.dtype) << ", dim " << table->view.dim << ", pooling "
+            << NameOf(table->view.format) << ", dim " << table->view.dim << ", pooling "
             << static_cast<int>(pooling) << "), sample " << sample << " of " << batch << " ("
             << length << " ids), column " << column << ", as " << NameOf(lookup.out_dtype);
       }

@@ -57,7 +57,7 @@ Placed Place(const LookupCase& lookup, Image& image) {
   placed.weights = image.Add(lookup.weights);
   placed.out_bytes = lookup.batch() * lookup.width() * SizeOf(lookup.out_dtype);
   placed.out = image.Reserve(placed.out_bytes);
-  placed.report = image.Add(std::vector<kernels::BadIdReport>(1));
+  placed.report = image.Add(std::vector<kernels::LookupReport>(1));
   return placed;
 }
 
@@ -100,7 +100,7 @@ std::shared_ptr<const Table> LookupFixture::MakeTable(DType dtype, int dim,
       Table{.view = {.rows = memory.data(),
                      .row_count = unwritten_rows + std::ssize(values) / dim,
                      .dim = dim,
-                     .dtype = dtype},
+                     .format = *RowFormatOf(dtype)},
             .values = DecodeFloats(bytes, dtype)});
 }
 
@@ -137,7 +137,7 @@ std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> look
         .padding_id = lookup.padding_id,
         .out = base + at.out,
         .out_dtype = lookup.out_dtype,
-        .report = reinterpret_cast<kernels::BadIdReport*>(on_host.data() + at.report)};
+        .report = reinterpret_cast<kernels::LookupReport*>(on_host.data() + at.report)};
     CHECK_OK(device().lookup().Check(problems[i]));
     pointers.push_back(&problems[i]);
   }

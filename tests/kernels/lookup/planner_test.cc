@@ -37,7 +37,8 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
   }
 
   static std::vector<LookupFeature> Features(size_t count) {
-    return {count, {.table = {.row_count = 1000, .dim = 128, .dtype = DType::kFloat16}}};
+    return {count,
+            {.table = {.row_count = 1000, .dim = 128, .format = sidewarp::RowFormat::kFloat16}}};
   }
 
   Arguments arguments_{};

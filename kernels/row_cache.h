@@ -1,0 +1,50 @@
+// The owner of a table's cache of hot rows. table.h has its layout and the rule for writers.
+#ifndef SIDEWARP_KERNELS_ROW_CACHE_H_
+#define SIDEWARP_KERNELS_ROW_CACHE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/allocation.h"
+#include "kernels/device.h"
+#include "kernels/table.h"
+
+namespace sidewarp::kernels {
+
+// It starts empty, and learns from the lookups of its table. These count each row's uses, and pay
+// for a sweep that goes round the sets and gives their places to the rows that are used most.
+class RowCache {
+ public:
+  // Consecutive sets. The first follows the last.
+  struct Sweep {
+    int64_t first_set = 0;
+    int64_t set_count = 0;
+  };
+
+  // The device memory that Create takes: the copies, and two bytes for each row of the table.
+  static size_t BytesFor(const TableView& table, int64_t cached_rows);
+
+  // Room for about `cached_rows` rows: whole sets, and at least 1/256 of the table. Only the
+  // table's sizes and format are read. Slow.
+  static absl::StatusOr<std::unique_ptr<RowCache>> Create(Device& device, const TableView& table,
+                                                          int64_t cached_rows);
+
+  const RowCacheView& view() const { return view_; }
+  int64_t capacity() const { return view_.set_count * RowCacheView::kWays; }
+
+  // For the lookup kernel: takes the sweep that earlier lookups have paid for, which is often of no
+  // sets, and notes that `id_count` more ids are being looked up.
+  Sweep TakeSweep(int64_t id_count);
+
+ private:
+  Allocation memory_;
+  RowCacheView view_;
+  int64_t next_set_ = 0;
+  int64_t unswept_ids_ = 0;
+};
+
+}  // namespace sidewarp::kernels
+
+#endif  // SIDEWARP_KERNELS_ROW_CACHE_H_
