@@ -53,6 +53,10 @@ environment() {
       if [[ -e toolchain/$name-pip.txt ]]; then
         "$prefix/bin/python" -m pip install --requirement "toolchain/$name-pip.txt" || exit
       fi
+      if [[ -e toolchain/$name-pip-no-deps.txt ]]; then
+        "$prefix/bin/python" -m pip install --no-deps \
+          --requirement "toolchain/$name-pip-no-deps.txt" || exit
+      fi
       touch "$prefix/.complete"
     ) 9>"$prefix.lock" >&2 || die "could not make the $name environment"
   fi
