@@ -247,7 +247,7 @@ class PutTablesResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[ModelStatus, _Mapping]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "device", "tables", "size_bytes", "host_bytes", "previous_version", "writes")
+    __slots__ = ("name", "version", "device", "tables", "size_bytes", "host_bytes", "previous_version", "writes", "failure")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -256,6 +256,7 @@ class ModelStatus(_message.Message):
     HOST_BYTES_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_VERSION_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     device: str
@@ -264,7 +265,8 @@ class ModelStatus(_message.Message):
     host_bytes: int
     previous_version: int
     writes: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., device: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., host_bytes: _Optional[int] = ..., previous_version: _Optional[int] = ..., writes: _Optional[int] = ...) -> None: ...
+    failure: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., device: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., host_bytes: _Optional[int] = ..., previous_version: _Optional[int] = ..., writes: _Optional[int] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class DescribeModelRequest(_message.Message):
     __slots__ = ("model",)
