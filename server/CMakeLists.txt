@@ -4,6 +4,7 @@ add_subdirectory(attention)
 add_subdirectory(embedding)
 add_subdirectory(kv)
 add_subdirectory(metrics)
+add_subdirectory(storage)
 add_subdirectory(transport)
 
 add_executable(sidewarp-server config.cc main.cc server.cc)

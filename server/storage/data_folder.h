@@ -25,8 +25,8 @@ class Env;
 
 namespace sidewarp::server::storage {
 
-// One load of a model, and the writes that followed. It is deleted from disk once no model names it
-// and its last holder has let go.
+// One load of a model, and the writes that followed. It is deleted from disk when its model stops
+// naming it, and can then no longer be read.
 class StoredVersion {
  public:
   // How many of the latest writes' tokens are kept.
@@ -47,11 +47,12 @@ class StoredVersion {
   virtual absl::Status ReadBase(
       absl::FunctionRef<absl::Status(std::span<const std::byte>)> take) const = 0;
   // Gives the latest value of all that has changed since, in pieces of a few megabytes, ordered by
-  // table, column and row.
+  // table, column and row. `take` must not write to the folder.
   virtual absl::Status ReadChanges(absl::FunctionRef<absl::Status(const Change&)> take) const = 0;
   virtual absl::StatusOr<History> ReadHistory() const = 0;
 
-  // Stores one more write, whole or not at all. `token` may be empty.
+  // Stores one more write, whole or not at all. `token` may be empty. A deleted version accepts
+  // writes and forgets them. REQUIRES: SetModel has named it, and the rows lie within their tables.
   virtual absl::Status Write(std::span<const Change> changes, std::string_view token) = 0;
 };
 

@@ -12,3 +12,7 @@ sidewarp_test(server_test SANITIZED
     transport/lane_server_test.cc
     transport/pending_call_test.cc
   LIBRARIES sidewarp_lane_transport sidewarp_test_services)
+
+sidewarp_test(storage_test
+  SOURCES storage/data_folder_test.cc storage/failing_disk.cc
+  LIBRARIES sidewarp_storage sidewarp_formats RocksDB::rocksdb-shared)
