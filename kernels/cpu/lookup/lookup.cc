@@ -1,6 +1,7 @@
 #include "kernels/cpu/lookup/lookup.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "kernels/cpu/lookup/pool_bags.h"
@@ -11,7 +12,7 @@ namespace {
 // Work is counted in bytes of rows, read or written. A row costs at least a cache line.
 constexpr int64_t kMinRowCost = 64;
 // Tens of microseconds: long enough for prefetching to pay, short enough to balance the threads.
-constexpr int64_t kRunCost = 128 << 10;
+constexpr int64_t kRunCost = 256 << 10;
 // Less than this is done before sleeping threads would have woken.
 constexpr int64_t kThreadedCost = 512 << 10;
 
@@ -45,26 +46,25 @@ class CpuLookup final : public LookupKernel {
     for (const LookupFeature& feature : problem.features) width += feature.table.dim;
 
     int64_t cost = 0;
-    int64_t column = 0;
-    const int64_t* offsets = problem.host_offsets.data();
+    BagRun run = {.problem = &problem, .offsets = problem.host_offsets.data(), .out_stride = width};
     for (const LookupFeature& feature : problem.features) {
+      const bool pooled = feature.pooling != Pooling::kNone;
+      const int64_t* const next_offsets = run.offsets + feature.BagCount(problem.batch);
+      const int64_t bags = pooled ? next_offsets - run.offsets : *next_offsets - *run.offsets;
+      run.feature = &feature;
+      if (!pooled) run.out_stride = feature.table.dim;
+
       const int64_t row_cost = std::max(kMinRowCost, feature.table.row_bytes());
-      const auto cost_before = [&](int64_t bag) { return (offsets[bag] + bag) * row_cost; };
-      for (int64_t begin = 0; begin < problem.batch;) {
-        const int64_t limit = cost_before(begin) + kRunCost;
-        int64_t end = begin + 1;
-        while (end < problem.batch && cost_before(end) < limit) ++end;
-        runs_.push_back({.problem = &problem,
-                         .feature = &feature,
-                         .offsets = offsets + begin,
-                         .bag_count = end - begin,
-                         .out_start = begin * width + column,
-                         .out_stride = width});
-        begin = end;
+      const auto cost_before = [&](int64_t bag) { return (run.Bound(bag) + bag) * row_cost; };
+      for (run.first_bag = 0; run.first_bag < bags; run.first_bag = run.end_bag) {
+        const int64_t limit = cost_before(run.first_bag) + kRunCost;
+        const auto ends = std::views::iota(run.first_bag + 1, bags);
+        run.end_bag = bags - (ends.end() - std::ranges::lower_bound(ends, limit, {}, cost_before));
+        runs_.push_back(run);
       }
-      cost += cost_before(problem.batch) - cost_before(0);
-      column += feature.table.dim;
-      offsets += problem.batch;
+      cost += cost_before(bags) - cost_before(0);
+      run.out_start += (pooled ? 1 : bags) * feature.table.dim;
+      run.offsets = next_offsets;
     }
     return cost;
   }

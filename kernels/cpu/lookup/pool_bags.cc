@@ -1,8 +1,10 @@
 #include "kernels/cpu/lookup/pool_bags.h"
 
 #include <algorithm>
-#include <atomic>
+#include <cstring>
 #include <limits>
+
+#include "kernels/cpu/lookup/row_window.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/lookup/pool_bags.cc"
@@ -10,6 +12,7 @@
 // foreach_target.h must come first.
 #include "hwy/highway.h"
 #include "kernels/cpu/float_vectors-inl.h"
+#include "kernels/cpu/lookup/readers-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sidewarp::kernels::cpu::HWY_NAMESPACE {
@@ -23,176 +26,161 @@ constexpr size_t kPrefetchLines = 64;
 // The hardware's prefetcher takes over within a longer row.
 constexpr size_t kPrefetchRowBytes = 1024;
 
-// Rows whose ids have been checked, few enough to stay in L1 while their columns are swept.
+// Results are far apart, so the hardware does not see them coming either.
+constexpr int64_t kPrefetchBags = 8;
+
+// Some of a bag's rows, few enough to stay in L1 while their columns are swept.
 struct Rows {
-  static constexpr int kCapacity = 16;
+  static constexpr int kMost = 32;
 
-  const std::byte* data[kCapacity];
-  float weight[kCapacity];
-  int count = 0;
+  const std::byte* const* data;
+  const float* weights;
+  int count;
+  int lookahead;  // While row i is pooled, row i + lookahead is fetched.
+  bool fresh;     // Whether they are the first of their bag.
 };
 
-// Turns a run's ids into rows, and fetches the rows of the ids that follow.
-class RowFinder {
- public:
-  explicit RowFinder(const BagRun& run)
-      : problem_(*run.problem),
-        table_(static_cast<const std::byte*>(run.feature->table.rows)),
-        row_count_(run.feature->table.row_count),
-        row_bytes_(run.feature->table.row_bytes()),
-        prefetch_bytes_(std::min(row_bytes_, kPrefetchRowBytes)),
-        lookahead_(
-            static_cast<int64_t>(kPrefetchLines / hwy::DivCeil(prefetch_bytes_, kCacheLine))),
-        prefetched_(run.offsets[0]),
-        run_end_(run.offsets[run.bag_count]) {}
-
-  // REQUIRES: at most Rows::kCapacity positions, which follow those of the last call.
-  void Find(int64_t begin, int64_t end, Rows& rows) {
-    PrefetchUpTo(std::min(end + lookahead_, run_end_));
-    int count = 0;
-    for (int64_t position = begin; position < end; ++position) {
-      const uint64_t id = ReadId(position);
-      if (problem_.padding_id == static_cast<int64_t>(id)) continue;
-      if (id >= row_count_) [[unlikely]] {
-        bad_.first_position = std::min<uint64_t>(bad_.first_position, position);
-        ++bad_.count;
-        continue;
-      }
-      rows.data[count] = table_ + id * row_bytes_;
-      rows.weight[count++] = problem_.weights == nullptr ? 1 : problem_.weights[position];
-    }
-    rows.count = count;
-  }
-
-  void ReportBadIds() const {
-    if (bad_.count == 0) return;
-    std::atomic_ref(problem_.report->bad.count) += bad_.count;
-    const std::atomic_ref first(problem_.report->bad.first_position);
-    uint64_t seen = first;
-    while (bad_.first_position < seen && !first.compare_exchange_weak(seen, bad_.first_position)) {
-    }
-  }
-
- private:
-  // Volatile, so that the value which is checked is the value which is used. A negative id
-  // becomes a large one.
-  uint64_t ReadId(int64_t position) const {
-    return problem_.id_dtype == DType::kInt32
-               ? static_cast<const volatile int32_t*>(problem_.ids)[position]
-               : static_cast<const volatile int64_t*>(problem_.ids)[position];
-  }
-
-  void PrefetchUpTo(int64_t end) {
-    for (; prefetched_ < end; ++prefetched_) {
-      const uint64_t id = ReadId(prefetched_);
-      if (id >= row_count_) continue;
-      const size_t start = id * row_bytes_;
-      for (size_t line = start & ~(kCacheLine - 1); line < start + prefetch_bytes_;
-           line += kCacheLine) {
-        // Into L2, which can have more lines on their way than L1.
-        __builtin_prefetch(table_ + line, /*rw=*/0, /*locality=*/2);
-      }
-    }
-  }
-
-  const LookupProblem& problem_;
-  const std::byte* const table_;
-  const uint64_t row_count_;
-  const size_t row_bytes_;
-  const size_t prefetch_bytes_;
-  const int64_t lookahead_;
-  int64_t prefetched_;
-  const int64_t run_end_;
-  BadIdReport bad_;
-};
-
-template <bool kMax>
-Floats Combine(Floats pooled, Floats row, Floats weight) {
-  if constexpr (kMax) {
-    const Floats weighted = hn::Mul(row, weight);
-    return hn::IfThenElse(hn::Or(hn::Gt(weighted, pooled), hn::IsNaN(weighted)), weighted, pooled);
-  } else {
-    return hn::MulAdd(row, weight, pooled);
-  }
+// Into L2, which can have more lines on their way than L1.
+HWY_INLINE void PrefetchBytes(const std::byte* first, size_t bytes) {
+  const std::byte* const end = first + std::min(bytes, kPrefetchRowBytes);
+  first -= reinterpret_cast<uintptr_t>(first) % kCacheLine;
+  for (; first < end; first += kCacheLine) __builtin_prefetch(first, /*rw=*/0, /*locality=*/2);
 }
 
-// Pools `rows`, in their order, into pooled[0, dim), which is overwritten if `fresh`.
-template <DType kType, bool kMax>
-void Accumulate(const Rows& rows, size_t dim, bool fresh, float* HWY_RESTRICT pooled) {
-  // So many vectors at a time hide the latency of each one's chain of additions.
-  constexpr size_t kVectors = 4;
+template <bool kMax, class Reader>
+HWY_INLINE Floats Combine(Floats pooled, Floats stored, const Reader& reader) {
+  Floats value;
+  if constexpr (Reader::kHasOffset) {
+    value = hn::MulAdd(stored, reader.factor(), reader.offset());
+  } else if constexpr (kMax) {
+    value = hn::Mul(stored, reader.factor());
+  } else {
+    return hn::MulAdd(stored, reader.factor(), pooled);
+  }
+  if (!kMax) return hn::Add(pooled, value);
+  return hn::IfThenElse(hn::Or(hn::Gt(value, pooled), hn::IsNaN(value)), value, pooled);
+}
+
+// Pools kVectors vectors of each row, from `column` on, in registers.
+template <class Reader, bool kMax, size_t kVectors, bool kWhole>
+HWY_INLINE void Sweep(const RowLayout& layout, const Rows& rows, size_t column,
+                      float* HWY_RESTRICT pooled) {
   const FloatTag tag;
   const Floats identity = hn::Set(tag, kMax ? -std::numeric_limits<float>::infinity() : 0);
-  size_t column = 0;
-  for (; column + kVectors * kLanes <= dim; column += kVectors * kLanes) {
-    Floats tile[kVectors];
+  Floats tile[kVectors];
+  HWY_UNROLL(8)
+  for (size_t v = 0; v < kVectors; ++v) {
+    tile[v] = rows.fresh ? identity : hn::LoadU(tag, pooled + column + v * kLanes);
+  }
+  for (int r = 0; r < rows.count; ++r) {
+    if (column == 0) PrefetchBytes(rows.data[r + rows.lookahead], layout.bytes);
+    const Reader reader(layout, rows.data[r], rows.weights[r]);
+    HWY_UNROLL(8)
     for (size_t v = 0; v < kVectors; ++v) {
-      tile[v] = fresh ? identity : hn::LoadU(tag, pooled + column + v * kLanes);
+      const Floats stored = reader.template Load<kWhole>(column + v * kLanes, layout.dim - column);
+      tile[v] = Combine<kMax>(tile[v], stored, reader);
     }
-    for (int r = 0; r < rows.count; ++r) {
-      const Floats weight = hn::Set(tag, rows.weight[r]);
-      for (size_t v = 0; v < kVectors; ++v) {
-        const Floats row = LoadFloats<kType>(rows.data[r], column + v * kLanes);
-        tile[v] = Combine<kMax>(tile[v], row, weight);
-      }
-    }
-    for (size_t v = 0; v < kVectors; ++v) hn::StoreU(tile[v], tag, pooled + column + v * kLanes);
   }
-  for (; column < dim; column += kLanes) {
-    Floats rest = fresh ? identity : hn::LoadU(tag, pooled + column);
-    for (int r = 0; r < rows.count; ++r) {
-      const Floats row = LoadFloatsN<kType>(rows.data[r], column, dim - column);
-      rest = Combine<kMax>(rest, row, hn::Set(tag, rows.weight[r]));
-    }
-    hn::StoreU(rest, tag, pooled + column);
+  HWY_UNROLL(8)
+  for (size_t v = 0; v < kVectors; ++v) hn::StoreU(tile[v], tag, pooled + column + v * kLanes);
+}
+
+// Pools `rows`, in their order, into pooled[0, dim).
+template <class Reader, bool kMax>
+void Accumulate(const RowLayout& layout, const Rows& rows, float* HWY_RESTRICT pooled) {
+  size_t column = 0;
+  for (; column + 8 * kLanes <= layout.dim; column += 8 * kLanes) {
+    Sweep<Reader, kMax, 8, true>(layout, rows, column, pooled);
   }
+  for (; column + 2 * kLanes <= layout.dim; column += 2 * kLanes) {
+    Sweep<Reader, kMax, 2, true>(layout, rows, column, pooled);
+  }
+  if (column + kLanes <= layout.dim) {
+    Sweep<Reader, kMax, 1, true>(layout, rows, column, pooled);
+    column += kLanes;
+  }
+  if (column < layout.dim) Sweep<Reader, kMax, 1, false>(layout, rows, column, pooled);
 }
 
 template <DType kType>
-void WriteBag(const float* pooled, size_t dim, int64_t divisor, void* out, size_t out_start) {
+void WriteBag(const float* pooled, size_t dim, int64_t divisor, std::byte* out) {
   const Floats divisors = hn::Set(FloatTag(), static_cast<float>(divisor));
   for (size_t column = 0; column < dim; column += kLanes) {
     Floats values = hn::LoadU(FloatTag(), pooled + column);
     if (divisor > 1) values = hn::Div(values, divisors);
-    StoreFloatsN<kType>(values, out, out_start + column, dim - column);
+    if (column + kLanes <= dim) {
+      StoreFloats<kType>(values, out, column);
+    } else {
+      StoreFloatsN<kType>(values, out, column, dim - column);
+    }
   }
 }
 
-// Returns choose<dtype>().
-template <class Choose>
-auto ForFloatType(DType dtype, Choose choose) {
-  if (dtype == DType::kFloat16) return choose.template operator()<DType::kFloat16>();
-  if (dtype == DType::kBFloat16) return choose.template operator()<DType::kBFloat16>();
-  return choose.template operator()<DType::kFloat32>();
+auto WriterOf(DType dtype) {
+  if (dtype == DType::kFloat16) return &WriteBag<DType::kFloat16>;
+  return dtype == DType::kBFloat16 ? &WriteBag<DType::kBFloat16> : &WriteBag<DType::kFloat32>;
+}
+
+RowLayout LayoutOf(const TableView& table) {
+  return {.dim = static_cast<size_t>(table.dim),
+          .bytes = static_cast<size_t>(table.row_bytes()),
+          .elements_at = static_cast<size_t>(ElementsAt(table.format)),
+          .scale_at = static_cast<size_t>(ScaleAt(table.format, table.dim)),
+          .has_half_scale = FloatTypeOf(table.format) == DType::kFloat16};
+}
+
+int LookaheadOf(const RowLayout& layout) {
+  const size_t lines = hwy::DivCeil(std::min(layout.bytes, kPrefetchRowBytes), kCacheLine);
+  return std::min(static_cast<int>(kPrefetchLines / lines), RowWindow::kMaxLookahead);
 }
 
 }  // namespace
 
 void PoolBagsOnTarget(const BagRun& run, float* scratch) {
-  const Pooling pooling = run.feature->pooling;
-  const size_t dim = run.feature->table.dim;
-  const auto accumulate =
-      ForFloatType(FloatTypeOf(run.feature->table.format), [pooling]<DType kType>() {
-        return pooling == Pooling::kMax ? &Accumulate<kType, true> : &Accumulate<kType, false>;
-      });
-  const auto write =
-      ForFloatType(run.problem->out_dtype, []<DType kType>() { return &WriteBag<kType>; });
+  const auto& [table, pooling, shared] = *run.feature;
+  const RowLayout layout = LayoutOf(table);
+  const int lookahead = LookaheadOf(layout);
+  const auto accumulate = ForReader(table.format, [max = pooling == Pooling::kMax]<class Reader>() {
+    return max ? &Accumulate<Reader, true> : &Accumulate<Reader, false>;
+  });
+  const auto write = WriterOf(run.problem->out_dtype);
+  const size_t out_size = SizeOf(run.problem->out_dtype);
+  const size_t out_pitch = run.out_stride * out_size;
+  std::byte* const out = static_cast<std::byte*>(run.problem->out) + run.out_start * out_size;
 
-  RowFinder finder(run);
-  Rows rows;
-  for (int64_t bag = 0; bag < run.bag_count; ++bag) {
-    const int64_t end = run.offsets[bag + 1];
-    int64_t row_count = 0;
-    for (int64_t begin = run.offsets[bag]; begin < end; begin += Rows::kCapacity) {
-      finder.Find(begin, std::min(begin + Rows::kCapacity, end), rows);
-      accumulate(rows, dim, /*fresh=*/row_count == 0, scratch);
-      row_count += rows.count;
+  RowWindow window(*run.problem, table);
+  const int64_t run_end = run.Bound(run.end_bag);
+  for (int64_t bag = run.first_bag; bag < run.end_bag; ++bag) {
+    if (bag + kPrefetchBags < run.end_bag) {
+      PrefetchBytes(out + (bag + kPrefetchBags) * out_pitch, layout.dim * out_size);
     }
-    if (row_count == 0) std::fill_n(scratch, dim, 0.0F);
-    write(scratch, dim, pooling == Pooling::kMean ? row_count : 1, run.problem->out,
-          run.out_start + bag * run.out_stride);
+    int64_t row_count = 0;
+    for (int64_t begin = run.Bound(bag), bag_end = run.Bound(bag + 1); begin < bag_end;) {
+      if (begin >= window.end()) {
+        window.Fill(begin, std::min(begin + RowWindow::kIds, run_end));
+        const int first_rows = std::min(lookahead, window.RowsBefore(window.end()));
+        for (int r = 0; r < first_rows; ++r) PrefetchBytes(window.rows()[r], layout.bytes);
+      }
+      const int64_t end = std::min({begin + Rows::kMost, bag_end, window.end()});
+      const int first = window.RowsBefore(begin);
+      const Rows rows = {.data = window.rows() + first,
+                         .weights = window.weights() + first,
+                         .count = window.RowsBefore(end) - first,
+                         .lookahead = lookahead,
+                         .fresh = row_count == 0};
+      accumulate(layout, rows, scratch);
+      row_count += rows.count;
+      begin = end;
+    }
+    if (row_count == 0) std::fill_n(scratch, layout.dim, 0.0F);
+    write(scratch, layout.dim, pooling == Pooling::kMean ? row_count : 1, out + bag * out_pitch);
   }
-  finder.ReportBadIds();
+  if (shared && pooling != Pooling::kNone) {
+    for (int64_t sample = 1; sample < run.problem->batch; ++sample) {
+      std::memcpy(out + sample * out_pitch, out, layout.dim * out_size);
+    }
+  }
+  window.Report();
 }
 
 }  // namespace sidewarp::kernels::cpu::HWY_NAMESPACE

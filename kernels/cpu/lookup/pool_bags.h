@@ -3,27 +3,17 @@
 #define SIDEWARP_KERNELS_CPU_LOOKUP_POOL_BAGS_H_
 
 #include <cstddef>
-#include <cstdint>
 
-#include "kernels/lookup.h"
+#include "kernels/cpu/lookup/bag_run.h"
 
 namespace sidewarp::kernels::cpu {
-
-// Consecutive bags of one feature.
-struct BagRun {
-  const LookupProblem* problem;
-  const LookupFeature* feature;
-  const int64_t* offsets;  // bag_count + 1 of them.
-  int64_t bag_count;
-  int64_t out_start;   // The first bag's first element in the problem's output.
-  int64_t out_stride;  // In elements.
-};
 
 // Room for whole vectors, which also keeps two threads' scratch out of one cache line.
 inline constexpr size_t kScratchSlack = 32;
 
-// Writes the bags' output and adds their bad ids to the problem's report. Runs of one problem may
-// be pooled at the same time. `scratch` has room for the feature's dim plus kScratchSlack.
+// Writes the bags' output and adds their bad and unknown ids to the problem's report. Runs of one
+// problem may be pooled at the same time. `scratch` has room for the feature's dim plus
+// kScratchSlack.
 void PoolBags(const BagRun& run, float* scratch);
 
 }  // namespace sidewarp::kernels::cpu

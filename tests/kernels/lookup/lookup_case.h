@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,11 +18,15 @@ struct Table {
   kernels::TableView view;
   // The table's last rows, as it stores them. Ids that are in the table must be among these.
   std::vector<float> values;
+  // Of a keyed table: the key of each row, and the reverse.
+  std::vector<int64_t> keys;
+  std::map<int64_t, int64_t> row_of_key;
 };
 
 struct Feature {
   std::shared_ptr<const Table> table;
   kernels::Pooling pooling = kernels::Pooling::kSum;
+  bool shared = false;
 };
 
 struct LookupCase {
@@ -34,13 +39,15 @@ struct LookupCase {
   DType out_dtype = DType::kFloat32;
   bool in_host_memory = false;  // Where the offsets, ids, weights and output are.
 
-  int64_t batch() const { return std::ssize(lengths) / std::ssize(features); }
+  bool pooled() const { return features.front().pooling != kernels::Pooling::kNone; }
+  int64_t batch() const;
   int64_t width() const;
+  int64_t out_elements() const;
 };
 
 struct LookupResult {
   std::vector<std::byte> out;
-  kernels::BadIdReport report;
+  kernels::LookupReport report;
 };
 
 // Fails the test unless `result` is the case's float64 answer, but for the rounding of float32

@@ -5,7 +5,8 @@
 #include <numeric>
 
 #include "absl/log/check.h"
-#include "sidewarp/narrow_float.h"
+#include "kernels/key_map.h"
+#include "kernels/row_codec.h"
 
 namespace sidewarp::testing {
 namespace {
@@ -55,7 +56,7 @@ Placed Place(const LookupCase& lookup, Image& image) {
                    ? image.Add(lookup.ids)
                    : image.Add(std::vector<int32_t>(lookup.ids.begin(), lookup.ids.end()));
   placed.weights = image.Add(lookup.weights);
-  placed.out_bytes = lookup.batch() * lookup.width() * SizeOf(lookup.out_dtype);
+  placed.out_bytes = lookup.out_elements() * SizeOf(lookup.out_dtype);
   placed.out = image.Reserve(placed.out_bytes);
   placed.report = image.Add(std::vector<kernels::LookupReport>(1));
   return placed;
@@ -64,13 +65,15 @@ Placed Place(const LookupCase& lookup, Image& image) {
 std::span<const LookupFeature> Intern(const std::vector<Feature>& features,
                                       std::vector<std::vector<LookupFeature>>& lists) {
   const auto same = [](const Feature& a, const LookupFeature& b) {
-    return a.table->view.rows == b.table.rows && a.pooling == b.pooling;
+    return a.table->view.rows == b.table.rows && a.pooling == b.pooling && a.shared == b.shared;
   };
   for (const std::vector<LookupFeature>& list : lists) {
     if (std::ranges::equal(features, list, same)) return list;
   }
   std::vector<LookupFeature>& list = lists.emplace_back();
-  for (const Feature& feature : features) list.push_back({feature.table->view, feature.pooling});
+  for (const Feature& feature : features) {
+    list.push_back({feature.table->view, feature.pooling, feature.shared});
+  }
   return list;
 }
 
@@ -88,20 +91,45 @@ void LookupFixture::Copy(void* to, const void* from, size_t bytes) {
   CHECK_OK(stream_->Synchronize());
 }
 
-std::shared_ptr<const Table> LookupFixture::MakeTable(DType dtype, int dim,
-                                                      std::span<const float> values,
-                                                      int64_t unwritten_rows) {
-  const std::vector<std::byte> bytes = EncodeFloats(values, dtype);
-  const size_t start = unwritten_rows * dim * SizeOf(dtype);
-  const Allocation& memory =
-      tables_.emplace_back(device().Allocate(std::max<size_t>(start + bytes.size(), 1)).value());
-  Copy(memory.data() + start, bytes.data(), bytes.size());
-  return std::make_shared<Table>(
-      Table{.view = {.rows = memory.data(),
-                     .row_count = unwritten_rows + std::ssize(values) / dim,
-                     .dim = dim,
-                     .format = *RowFormatOf(dtype)},
-            .values = DecodeFloats(bytes, dtype)});
+std::byte* LookupFixture::Keep(size_t bytes, bool in_host_memory) {
+  bytes = std::max<size_t>(bytes, 1);
+  if (!in_host_memory) return tables_.emplace_back(device().Allocate(bytes).value()).data();
+  std::byte* const data = tables_.emplace_back(kernels::MapHostMemory(bytes).value()).data();
+  pins_.push_back(device().RegisterHostMemory(data, bytes).value());
+  return data;
+}
+
+std::shared_ptr<const Table> LookupFixture::MakeTable(const TableOptions& options,
+                                                      std::span<const float> values) {
+  const int64_t written_rows = std::ssize(values) / options.dim;
+  const auto table = std::make_shared<Table>();
+  kernels::TableView& view = table->view = {.row_count = options.unwritten_rows + written_rows,
+                                            .dim = options.dim,
+                                            .format = options.format};
+  std::vector<std::byte> bytes(written_rows * view.row_bytes());
+  CHECK_OK(kernels::EncodeRows(values, view.format, view.dim, bytes.data()));
+  table->values.resize(values.size());
+  kernels::DecodeRows(bytes, view.format, view.dim, table->values.data());
+  std::byte* const rows = Keep(view.row_count * view.row_bytes(), options.in_host_memory);
+  Copy(rows + options.unwritten_rows * view.row_bytes(), bytes.data(), bytes.size());
+  view.rows = rows;
+
+  if (options.keys) {
+    table->keys = *options.keys;
+    kernels::KeyMap map(written_rows);
+    for (int64_t row = 0; row < written_rows; ++row) {
+      map.Insert(table->keys[row], row);
+      table->row_of_key.emplace(table->keys[row], row);
+    }
+    std::byte* const slots = Keep(map.slots().size_bytes(), /*in_host_memory=*/false);
+    Copy(slots, map.slots().data(), map.slots().size_bytes());
+    view.keys = map.ViewAt(reinterpret_cast<kernels::KeySlot*>(slots));
+  }
+  if (options.cached_rows > 0 && !device().info().is_host) {
+    caches_.push_back(kernels::RowCache::Create(device(), view, options.cached_rows).value());
+    view.cache = caches_.back().get();
+  }
+  return table;
 }
 
 std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> lookups) {
@@ -160,7 +188,7 @@ std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> look
     results[i].out.resize(at.out_bytes);
     take(lookups[i].in_host_memory ? on_host.data() : downloaded.data(), at.out, at.out_bytes,
          results[i].out.data());
-    take(on_host.data(), at.report, sizeof(kernels::BadIdReport), &results[i].report);
+    take(on_host.data(), at.report, sizeof(kernels::LookupReport), &results[i].report);
   }
   EXPECT_EQ(std::memcmp(on_host.data(), before.data(), before.size()), 0) << "a stray write";
   EXPECT_EQ(std::memcmp(downloaded.data(), before.data(), before.size()), 0) << "a stray write";

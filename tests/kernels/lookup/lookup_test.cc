@@ -18,18 +18,24 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 class LookupTest : public LookupFixture {
  protected:
-  std::shared_ptr<const Table> OneFiveNine() { return MakeTable(DType::kFloat32, 1, {{1, 5, 9}}); }
+  std::shared_ptr<const Table> OneFiveNine() { return MakeTable({}, {{1, 5, 9}}); }
 
-  std::shared_ptr<const Table> RandomTable(DType dtype, int dim, size_t rows) {
-    return MakeTable(dtype, dim, random_.Floats(rows * dim));
+  std::shared_ptr<const Table> RandomTable(const TableOptions& options, size_t rows) {
+    return MakeTable(options, random_.Floats(rows * options.dim));
   }
 
-  // Every type, at dims on both sides of each vector's and wave's width, and a table with no rows.
+  // Every format, at dims on both sides of each vector's and wave's width, and tables with no rows.
+  // Some are keyed, and some are in host memory.
   std::vector<std::shared_ptr<const Table>> AssortedTables() {
-    std::vector tables = {RandomTable(DType::kFloat16, 16, 0)};
-    for (const DType dtype : kFloatTypes) {
-      for (const int dim : {1, 2, 3, 4, 8, 12, 16, 24, 33, 50, 64, 100, 128, 136, 256, 301, 520}) {
-        tables.push_back(RandomTable(dtype, dim, random_.Between(1, 200)));
+    std::vector tables = {RandomTable({.dim = 16}, 0), RandomTable({.keys = random_.Keys(0)}, 0)};
+    for (const RowFormat format : kRowFormats) {
+      for (const int dim : {1, 2, 3, 4, 8, 12, 16, 24, 33, 50, 64, 100, 128, 136, 256, 301, 528}) {
+        const int64_t rows = random_.Between(1, 200);
+        TableOptions options = {format, dim};
+        if (random_.Between(0, 3) == 0) options.keys = random_.Keys(rows);
+        options.in_host_memory = random_.Between(0, 7) == 0;
+        if (options.in_host_memory) options.cached_rows = random_.Between(0, 2) * 40;
+        tables.push_back(RandomTable(options, rows));
       }
     }
     return tables;
@@ -50,8 +56,9 @@ class LookupTest : public LookupFixture {
       moved.in_host_memory = !moved.in_host_memory;
       const LookupResult alone = Launch(moved);
       EXPECT_TRUE(alone.out == fused[i].out) << "the bits differ when it runs alone";
-      EXPECT_EQ(alone.report.count, fused[i].report.count);
-      EXPECT_EQ(alone.report.first_position, fused[i].report.first_position);
+      EXPECT_EQ(alone.report.bad.count, fused[i].report.bad.count);
+      EXPECT_EQ(alone.report.bad.first_position, fused[i].report.bad.first_position);
+      EXPECT_EQ(alone.report.unknown_ids, fused[i].report.unknown_ids);
     }
   }
 
@@ -102,8 +109,8 @@ TEST_P(LookupTest, BadIdsAreReportedToTheirOwnLookupAndLeftOut) {
   const LookupCase bad = {.features = mean, .ids = {0, 2, 3, 1, -1}, .lengths = {3, 2}};
   const std::vector<LookupResult> results = Launch({{good, bad, good}});
   EXPECT_THAT(DecodeFloats(results[1].out, DType::kFloat32), ElementsAre(5, 5));
-  EXPECT_EQ(results[1].report.count, 2);
-  EXPECT_EQ(results[1].report.first_position, 2);
+  EXPECT_EQ(results[1].report.bad.count, 2);
+  EXPECT_EQ(results[1].report.bad.first_position, 2);
   ExpectCorrect(good, results[0]);
   ExpectCorrect(good, results[2]);
   ExpectCorrect(good, Launch(good));
@@ -111,7 +118,7 @@ TEST_P(LookupTest, BadIdsAreReportedToTheirOwnLookupAndLeftOut) {
 
 TEST_P(LookupTest, NansAndInfinitiesReachOnlyTheBagsThatNameThem) {
   for (const DType dtype : kFloatTypes) {
-    const auto w = MakeTable(dtype, 1, {{std::nanf(""), -3, -kInfinity, 2}});
+    const auto w = MakeTable({*RowFormatOf(dtype)}, {{std::nanf(""), -3, -kInfinity, 2}});
     LookupCase lookup = {.features = {{w, Pooling::kMax}},
                          .ids = {0, 3, 3, 0, 2, 1, 7, 2},
                          .lengths = {2, 2, 1, 3},
@@ -124,9 +131,53 @@ TEST_P(LookupTest, NansAndInfinitiesReachOnlyTheBagsThatNameThem) {
   }
 }
 
+TEST_P(LookupTest, WithoutPoolingEachIdGivesItsRow) {
+  const auto pairs = MakeTable({.dim = 2}, {{1, 2, 3, 4}});
+  const LookupCase lookup = {
+      .features = {{OneFiveNine(), Pooling::kNone}, {pairs, Pooling::kNone, /*shared=*/true}},
+      .ids = {2, -1, 0, 1, 5, 0},
+      .lengths = {0, 3, 3},
+      .weights = {1, 1, 1, 10, 1, 1},
+      .padding_id = -1};
+  EXPECT_THAT(Values(lookup), ElementsAre(9, 0, 1, 30, 40, 0, 0, 1, 2));
+}
+
+TEST_P(LookupTest, ASharedFeatureHasOneBagAndCountsItsBadIdsOnce) {
+  const auto w = OneFiveNine();
+  LookupCase lookup = {.features = {{w, Pooling::kMean, /*shared=*/true}, {w}},
+                       .ids = {1, 7, 2, 0, 1, 2},
+                       .lengths = {3, 1, 1, 1}};
+  EXPECT_THAT(Values(lookup), ElementsAre(7, 1, 7, 5, 7, 9));
+  lookup.lengths.resize(5000);
+  const LookupResult result = Launch(lookup);
+  EXPECT_EQ(result.report.bad.count, 1);
+  ExpectCorrect(lookup, result);
+}
+
+TEST_P(LookupTest, AnyInt64IsAKeyAndUnknownOnesAreCountedAndLeftOut) {
+  constexpr int64_t kLow = std::numeric_limits<int64_t>::min();
+  const auto w = MakeTable({.keys = {{-1, 0, kLow}}}, {{1, 5, 9}});
+  const LookupResult result = Launch({.features = {{w, Pooling::kMean}},
+                                      .ids = {-1, kLow, 1, 0, kLow + 1, 2},
+                                      .lengths = {1, 3, 1, 1},
+                                      .padding_id = 2});
+  EXPECT_THAT(DecodeFloats(result.out, DType::kFloat32), ElementsAre(1, 7, 0, 0));
+  EXPECT_EQ(result.report.unknown_ids, 2);
+  EXPECT_EQ(result.report.bad.count, 0);
+}
+
+TEST_P(LookupTest, EveryTableWithEveryPooling) {
+  for (const auto& table : AssortedTables()) {
+    const std::vector<Feature> pooled = {{table}, {table, Pooling::kMean}, {table, Pooling::kMax}};
+    CheckFused({{random_.Lookup(pooled, /*batch=*/6, /*longest=*/100),
+                 random_.Lookup({{table, Pooling::kNone}}, /*batch=*/6, /*longest=*/20)}},
+               /*step=*/2);
+  }
+}
+
 TEST_P(LookupTest, RandomFusedLookupsMatchTheReferenceAndTheirSoloBits) {
   const auto tables = AssortedTables();
-  for (int round = 0; round < 24 && !HasFailure(); ++round) {
+  for (int round = 0; round < 60 && !HasFailure(); ++round) {
     SCOPED_TRACE(::testing::Message() << "round " << round);
     std::vector<LookupCase> lookups(random_.Between(1, 6));
     for (LookupCase& lookup : lookups) {
@@ -139,7 +190,7 @@ TEST_P(LookupTest, RandomFusedLookupsMatchTheReferenceAndTheirSoloBits) {
 
 TEST_P(LookupTest, LargeBatchesAndLongBags) {
   for (const auto& table : AssortedTables()) {
-    if (table->view.dim > 128 || random_.Between(0, 2) != 0) continue;
+    if (table->view.dim > 128 || random_.Between(0, 7) != 0) continue;
     CheckFused({{random_.Lookup(random_.Features({{table}}, 3), /*batch=*/3001, /*longest=*/3),
                  random_.Lookup(random_.Features({{table}}, 2), /*batch=*/40, /*longest=*/3000)}});
   }
@@ -147,6 +198,7 @@ TEST_P(LookupTest, LargeBatchesAndLongBags) {
 
 TEST_P(LookupTest, ASamplesBitsDoNotDependOnTheRestOfItsBatch) {
   for (const auto& table : AssortedTables()) {
+    if (random_.Between(0, 2) != 0) continue;
     const LookupCase all = random_.Lookup({{table}}, /*batch=*/70, /*longest=*/600);
     LookupCase first = all;
     first.lengths.resize(5);
@@ -178,8 +230,8 @@ TEST_P(LookupTest, ThousandsOfFeatures) {
 }
 
 TEST_P(LookupTest, EveryRowIsWholeAtDim1280AndBatch4096) {
-  const LookupCase lookup =
-      random_.Lookup({{RandomTable(DType::kFloat16, 1280, 50)}}, /*batch=*/4096, /*longest=*/3);
+  const LookupCase lookup = random_.Lookup({{RandomTable({RowFormat::kFloat16, 1280}, 50)}},
+                                           /*batch=*/4096, /*longest=*/3);
   ExpectCorrect(lookup, Launch(lookup));
 }
 
@@ -190,7 +242,8 @@ TEST_P(LookupTest, TheLastRowOfATableOfMoreThanTwoToThe32ElementsIsThatRow) {
   }
   for (const int dim : {1, 128}) {
     const std::vector<float> row = random_.Floats(dim);
-    const auto table = MakeTable(DType::kFloat16, dim, row, /*unwritten_rows=*/kElements / dim);
+    const auto table =
+        MakeTable({RowFormat::kFloat16, dim, /*unwritten_rows=*/kElements / dim}, row);
     EXPECT_EQ(Values({.features = {{table}},
                       .ids = {table->view.row_count - 1},
                       .lengths = {1},

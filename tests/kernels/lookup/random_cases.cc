@@ -16,14 +16,30 @@ std::vector<float> RandomCases::Floats(size_t count) {
   return values;
 }
 
+std::vector<int64_t> RandomCases::Keys(size_t count) {
+  std::vector<int64_t> keys(count);
+  for (int64_t& key : keys) {
+    key = OneIn(2) ? static_cast<int64_t>(bits_()) : static_cast<int32_t>(bits_());
+  }
+  return keys;
+}
+
 std::vector<Feature> RandomCases::Features(std::span<const std::shared_ptr<const Table>> tables,
                                            int count) {
   std::vector<Feature> features(count);
+  const bool pooled = !OneIn(6);
   for (Feature& feature : features) {
     feature = {tables[Between(0, std::ssize(tables) - 1)],
-               static_cast<kernels::Pooling>(Between(0, 2))};
+               pooled ? static_cast<kernels::Pooling>(Between(0, 2)) : kernels::Pooling::kNone,
+               OneIn(5)};
   }
   return features;
+}
+
+int64_t RandomCases::GoodId(const Table& table, DType id_dtype) {
+  const int64_t row = Between(0, table.view.row_count - 1);
+  if (!table.view.keyed()) return row;
+  return id_dtype == DType::kInt32 ? static_cast<int32_t>(table.keys[row]) : table.keys[row];
 }
 
 int64_t RandomCases::BadId(int64_t row_count, DType id_dtype) {
@@ -47,7 +63,7 @@ LookupCase RandomCases::Lookup(std::vector<Feature> features, int64_t batch, int
   for (const Feature& feature : lookup.features) {
     const int64_t row_count = feature.table->view.row_count;
     const int64_t usual = std::min(longest, int64_t{1} << Between(0, 6));
-    for (int64_t sample = 0; sample < batch; ++sample) {
+    for (int64_t sample = 0; sample < (feature.shared ? 1 : batch); ++sample) {
       lookup.lengths.push_back(Between(0, OneIn(20) ? longest : usual));
       for (int64_t i = 0; i < lookup.lengths.back(); ++i) {
         if (lookup.padding_id.has_value() && OneIn(4)) {
@@ -55,7 +71,7 @@ LookupCase RandomCases::Lookup(std::vector<Feature> features, int64_t batch, int
         } else if (row_count == 0 || (has_bad_ids && OneIn(10))) {
           lookup.ids.push_back(BadId(row_count, lookup.id_dtype));
         } else {
-          lookup.ids.push_back(Between(0, row_count - 1));
+          lookup.ids.push_back(GoodId(*feature.table, lookup.id_dtype));
         }
       }
     }
