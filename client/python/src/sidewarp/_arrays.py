@@ -28,6 +28,7 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
 BOOL: DType = np.dtype(np.bool_)
 _FLOAT64: DType = np.dtype(np.float64)
 
@@ -39,6 +40,7 @@ WIRE_TYPES = {
     INT32: tensor_pb2.DATA_TYPE_INT32,
     INT64: tensor_pb2.DATA_TYPE_INT64,
     BOOL: tensor_pb2.DATA_TYPE_BOOL,
+    UINT8: tensor_pb2.DATA_TYPE_UINT8,
 }
 
 # torch cannot hand these to NumPy, so they cross as integers of their size.

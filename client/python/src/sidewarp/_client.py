@@ -1,8 +1,7 @@
 """The blocking client."""
 
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
@@ -16,18 +15,16 @@ from sidewarp import (
     _lookup,
     _merge,
     _results,
-    _safetensors,
-    _tables,
-    _wire,
 )
-from sidewarp._arrays import DTypeLike, TensorLike
+from sidewarp._arrays import DTypeLike
 from sidewarp._call import Call, Ping
+from sidewarp._embedding import writes
+from sidewarp._embedding.models import ModelCalls
 from sidewarp._help import describe, submitting
 from sidewarp._kv import cache, calls, step
 from sidewarp._kv.leases import Leases
 from sidewarp._kv.ledger import Ledger
 from sidewarp._router import Router
-from sidewarp.v1 import embedding_pb2
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -64,13 +61,14 @@ def _stepping(
     return method
 
 
-class Client:
+class Client(ModelCalls):
     """A connection to one server, from `connect`. Any number of threads may share it.
 
     Every failure raises `sidewarp.Error`. Every `timeout` is in seconds.
     """
 
     def __init__(self, router: Router) -> None:
+        super().__init__(router.grpc.connection)
         self._router = router
         self._leases = Leases(router)
 
@@ -78,6 +76,10 @@ class Client:
     lookup = _blocking(_lookup.lookup)
     submit_attention = _submitting(_attention.attention)
     submit_lookup = _submitting(_lookup.lookup)
+    upsert = _blocking(writes.upsert)
+    update = _blocking(writes.update)
+    submit_upsert = _submitting(writes.upsert)
+    submit_update = _submitting(writes.update)
     attend = _stepping(step.attend, step.run)
     submit_attend = submitting(_stepping(step.attend, step.submit))
     merge = staticmethod(_merge.merge)
@@ -153,40 +155,13 @@ class Client:
         ledger = self._router.run(calls.Create(spec, device, neighbour, timeout))
         return cache.KvCache(self._leases, ledger, _arrays.is_torch_dtype(dtype))
 
-    def put_tables(
-        self,
-        model: str,
-        tables: Mapping[str, TensorLike],
-        *,
-        device: str | None = None,
-        timeout: float | None = None,
-    ) -> _results.ModelStatus:
-        """Serves `tables`, each [rows, dim], as `model`, replacing any of that name all at once.
-
-        `device` is a name from `status`. By default the server chooses.
-        """
-        return self._upload(model, _tables.in_memory(tables), device, timeout)
-
-    def load_tables(
-        self,
-        model: str,
-        path: str | os.PathLike[str],
-        *,
-        device: str | None = None,
-        timeout: float | None = None,
-    ) -> _results.ModelStatus:
-        """Like `put_tables`, streaming the tensors of a safetensors file on the client's side."""
-        with _safetensors.open_tables(path) as tables:
-            return self._upload(model, tables, device, timeout)
-
-    def unload_model(self, model: str, *, timeout: float | None = None) -> None:
-        """Stops serving `model`."""
-        request = _wire.serialize(embedding_pb2.UnloadModelRequest, model=model)
-        self._router.grpc.connection.invoke("UnloadModel", request, _deadlines.after(timeout))
+    def list_models(self, *, timeout: float | None = None) -> tuple[_results.ModelStatus, ...]:
+        """Describes every model that is being served."""
+        return self.status(timeout=timeout).models
 
     def status(self, *, timeout: float | None = None) -> _results.Status:
         """Describes the server, its devices and its models."""
-        reply = self._router.grpc.connection.invoke("GetStatus", b"", _deadlines.after(timeout))
+        reply = self._connection.invoke("GetStatus", b"", _deadlines.after(timeout))
         return _results.status(reply)
 
     def ping(self, *, timeout: float | None = None) -> float:
@@ -209,14 +184,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _upload(
-        self, model: str, tables: list[_tables.Table], device: str | None, timeout: float | None
-    ) -> _results.ModelStatus:
-        requests = _tables.messages(model, tables, device)
-        connection = self._router.grpc.connection
-        reply = connection.upload("PutTables", requests, _deadlines.after(timeout))
-        return _results.model_status(reply.model)
 
 
 def connect(

@@ -5,18 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sidewarp import _arrays, _errors, _results, _wire
+from sidewarp import _arrays, _results, _wire
 from sidewarp._arrays import DType, DTypeLike, Tensor, TensorLike
 from sidewarp._call import INLINE_BYTES, Call, NeedsRoom, Output, checked_out
+from sidewarp._embedding import bags
 from sidewarp.v1 import call_pb2, embedding_pb2
 
 _Request = embedding_pb2.LookupRequest
-_POOLINGS = {
-    "sum": embedding_pb2.POOLING_SUM,
-    "mean": embedding_pb2.POOLING_MEAN,
-    "max": embedding_pb2.POOLING_MAX,
-}
-_ON_BAD_ID = {"error": embedding_pb2.ON_BAD_ID_ERROR, "skip": embedding_pb2.ON_BAD_ID_SKIP}
 
 
 @dataclass
@@ -26,6 +21,8 @@ class _Recipe:
     options: bytes
     dtype: DType
     return_details: bool
+    pools: bool
+    given_once: int  # How many features.
     # Of the last result. Only the server knows the tables' dims, so this is a guess for the next.
     width: int = 0
 
@@ -37,25 +34,26 @@ def _recipe(
     pooling: str | tuple[str, ...],
     padding_id: int | None,
     on_bad_id: str,
+    once: tuple[str | int, ...],
     out_dtype: DTypeLike,
+    keep_ids: bool,
     return_details: bool,
 ) -> _Recipe:
     dtype = _arrays.FLOAT32 if out_dtype is None else _arrays.numpy_dtype("out_dtype", out_dtype)
     if dtype not in _arrays.ROWS.native:
         raise _arrays.ROWS.refuse("out_dtype", dtype)
-    words = (pooling,) if isinstance(pooling, str) else pooling
+    fields = bags.fields(features, pooling, padding_id, on_bad_id, once)
     options = _wire.serialize(
         _Request,
         model=model,
-        features=features,
-        pooling=[_errors.choose("pooling", word, _POOLINGS) for word in words],
-        padding_id=padding_id,
-        on_bad_id=_errors.choose("on_bad_id", on_bad_id, _ON_BAD_ID),
+        **fields,
         out_dtype=_arrays.WIRE_TYPES[dtype],
+        keep_ids=bool(keep_ids),
         return_timing=bool(return_details),
         max_reply_bytes=INLINE_BYTES,
     )
-    return _Recipe(options, dtype, return_details)
+    pools = embedding_pb2.POOLING_NONE not in fields["pooling"]
+    return _Recipe(options, dtype, return_details, pools, len(fields["once"]))
 
 
 class _LookupCall(Call):
@@ -64,6 +62,7 @@ class _LookupCall(Call):
     RPC = "Lookup"
 
     recipe: _Recipe
+    to_keep: bags.Bags | None = None
 
     def settle_shapes(self, reply: embedding_pb2.LookupResponse) -> None:
         described = reply.out.shape
@@ -77,16 +76,20 @@ class _LookupCall(Call):
 
     def result(self, reply: embedding_pb2.LookupResponse) -> Any:
         out = self.deliver(self.outputs[0])
-        if not self.recipe.return_details:
+        if self.to_keep is None and not self.recipe.return_details:
             return out
-        timing = _results.timing(reply.timing)
-        return out, _results.LookupDetails(reply.skipped_ids, reply.model_version, timing)
+        results: list[object] = [out]
+        if self.to_keep is not None:
+            results.append(bags.KeptIds(reply.kept_ids, reply.model_version, self.to_keep))
+        if self.recipe.return_details:
+            results.append(_results.lookup_details(reply))
+        return tuple(results)
 
 
 def lookup(
     model: str,
-    features: Sequence[str],
-    ids: TensorLike,
+    features: Sequence[str] | bags.Jagged,
+    ids: "TensorLike | bags.Jagged | None" = None,
     *,
     lengths: "TensorLike | None" = None,
     offsets: "TensorLike | None" = None,
@@ -94,6 +97,8 @@ def lookup(
     pooling: str | Sequence[str] = "sum",
     padding_id: int | None = None,
     on_bad_id: Literal["error", "skip"] = "error",
+    once: Sequence[str | int] = (),
+    keep_ids: bool = False,
     out_dtype: "DTypeLike | None" = None,
     return_details: bool = False,
     out: "Tensor | None" = None,
@@ -103,49 +108,58 @@ def lookup(
 
     Args:
         features: The table of each feature. The bag of feature f and sample b is number
-            f * batch + b, as in TorchRec's KeyedJaggedTensor.
-        ids: The ids of all bags, one bag after another.
+            f * batch + b, as in TorchRec's KeyedJaggedTensor. Or else such a tensor, whose keys
+            are the tables.
+        ids: The ids of all bags, one bag after another. Or else a KeyedJaggedTensor, of whose keys
+            `features` gives the tables.
         lengths, offsets: One of them: each bag's size, or bags + 1 offsets into `ids`.
         weights: One for each id, to multiply its row by.
-        pooling: "sum", "mean" or "max"; one word, or one for each feature.
+        pooling: "sum", "mean" or "max"; one word, or one for each feature. With "none" the
+            result is [ids, dim].
         padding_id: An id that is skipped, and left out of the mean's divisor.
-        on_bad_id: Whether an id outside its table fails the call or is treated as padding.
+        on_bad_id: Whether an id outside its table fails the call or is treated as padding. One
+            that a keyed table does not know is always treated as padding.
+        once: The features, by name or position, that have one bag for the whole batch.
+        keep_ids: Keeps the ids in the server, for `update` to send only gradients.
         out_dtype: float32, float16 or bfloat16. By default `out`'s, or else float32.
         out: Where to put the result.
         timeout: In seconds.
 
     Returns:
-        [batch, sum of the features' dims], of the kind and device of `ids`. With
-        `return_details`, a pair of it and the `LookupDetails`.
+        [batch, sum of the features' dims], of the kind and device of `ids`. `keep_ids` adds the
+        `KeptIds` and `return_details` the `LookupDetails`, making it a tuple in that order.
     """
-    if isinstance(features, str):
-        raise _errors.invalid(f"features is {features!r}; it must be a list of table names")
+    if ids is None or (lengths is None and offsets is None):
+        features, ids, lengths, weights, once = bags.from_jagged(features, ids, weights, once)
+    if isinstance(features, str) or isinstance(once, str):
+        raise bags.refuse_one_name(features, once)
     if out is not None:
         out = checked_out(out)
         out_dtype = out.dtype if out_dtype is None else out_dtype
     try:
         words = pooling if isinstance(pooling, str) else tuple(pooling)
-        names = tuple(features)
-        recipe = _recipe(model, names, words, padding_id, on_bad_id, out_dtype, return_details)
+        names, once = tuple(features), tuple(once)  # type: ignore[arg-type]
+        recipe = _recipe(
+            model, names, words, padding_id, on_bad_id, once, out_dtype, keep_ids, return_details
+        )
     except TypeError as error:
-        raise _errors.invalid(
-            f"model, features and pooling must be names, and padding_id a number: {error}"
-        ) from None
+        raise bags.refuse_options(error) from None
 
     call = _LookupCall(recipe.options, timeout, ids)
     call.recipe = recipe
-    call.add_input("ids", _Request.IDS_FIELD_NUMBER, ids, _arrays.INTEGERS)
-    bags = 0
-    if lengths is not None:
-        field = _Request.LENGTHS_FIELD_NUMBER
-        bags = call.add_host_input("lengths", field, lengths, _arrays.INTEGERS).size
-    if offsets is not None:
-        field = _Request.OFFSETS_FIELD_NUMBER
-        bags = max(call.add_host_input("offsets", field, offsets, _arrays.INTEGERS).size - 1, 0)
-    if weights is not None:
-        call.add_input("weights", _Request.WEIGHTS_FIELD_NUMBER, weights, _arrays.FACTORS)
+    id_count, bag_count = bags.add_tensors(call, ids, lengths, offsets, weights)
+    if keep_ids:
+        fields = bags.fields(names, words, padding_id, on_bad_id, once)
+        call.to_keep = bags.Bags(fields, *map(bags.copy, (ids, lengths, offsets, weights)))
 
-    shape = (bags // (len(names) or 1), recipe.width) if out is None else tuple(out.shape)
+    if out is not None:
+        shape = tuple(out.shape)
+    elif not recipe.pools:
+        shape = (id_count, recipe.width)
+    elif batched := len(names) - recipe.given_once:
+        shape = (max(bag_count - recipe.given_once, 0) // batched, recipe.width)
+    else:
+        shape = (1, recipe.width)
     field = _Request.OUT_PLACEMENT_FIELD_NUMBER
     call.outputs.append(Output("out", field, recipe.dtype, shape, out))
     return call

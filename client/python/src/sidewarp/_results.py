@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sidewarp import _arrays
+from sidewarp._arrays import Array
+from sidewarp._embedding.rows import FORMATS
 from sidewarp.v1 import embedding_pb2, service_pb2, tensor_pb2
 
 _T = TypeVar("_T")
 _TYPE_NAMES = {number: dtype.name for dtype, number in _arrays.WIRE_TYPES.items()}
+_FORMAT_NAMES = {number: name for name, number in FORMATS.items()}
 
 
 @dataclass(frozen=True)
@@ -25,30 +28,74 @@ class Timing:
 
 @dataclass(frozen=True)
 class LookupDetails:
-    """`skipped_ids` counts the ids that `on_bad_id="skip"` passed over."""
+    """`skipped_ids` were passed over by `on_bad_id="skip"`, and `unknown_ids` were no keys."""
 
     skipped_ids: int
     model_version: int
     timing: Timing
+    unknown_ids: int
+
+
+@dataclass(frozen=True)
+class UpsertResult:
+    """If `repeated`, a write with this token had already been applied, and `new_keys` is 0."""
+
+    model_version: int
+    repeated: bool
+    new_keys: int
+    timing: Timing | None
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    """If `repeated`, a write with this token had already been applied, and the counts are 0."""
+
+    model_version: int
+    repeated: bool
+    skipped_ids: int
+    unknown_ids: int
+    timing: Timing | None
 
 
 @dataclass(frozen=True)
 class TableSpec:
+    """`dtype` is that of the table's exported rows: uint8 where `format` is a quantised one."""
+
     name: str
     dtype: str
     rows: int
     dim: int
+    format: str
+    row_bytes: int
+    keyed: bool
+    capacity: int
+    in_host_memory: bool
+    cache_rows: int
+    has_moments: bool
+
+
+@dataclass(frozen=True, eq=False)
+class TableData:
+    """A table as the server holds it. `put_tables` takes it back as it is."""
+
+    spec: TableSpec
+    rows: Array
+    keys: Array | None
+    moments: Array | None
 
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """A set of tables. `version` rises with every load into one server process."""
+    """A set of tables. `version` rises with every load, and `previous_version` may be 0."""
 
     name: str
     version: int
     device: str
     tables: tuple[TableSpec, ...]
     size_bytes: int
+    host_bytes: int
+    previous_version: int
+    writes: int
 
 
 @dataclass(frozen=True)
@@ -73,9 +120,14 @@ class DeviceStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """`durable` says whether the server has a data folder."""
+
     version: str
     devices: tuple[DeviceStatus, ...]
     models: tuple[ModelStatus, ...]
+    host_table_bytes: int
+    host_table_bytes_limit: int
+    durable: bool
 
 
 def _convert(result_type: type[_T], message: Any, **converted: object) -> _T:
@@ -87,9 +139,23 @@ def timing(message: tensor_pb2.Timing) -> Timing:
     return _convert(Timing, message)
 
 
+def lookup_details(reply: embedding_pb2.LookupResponse) -> LookupDetails:
+    return _convert(LookupDetails, reply, timing=timing(reply.timing))
+
+
+def of_write(result_type: type[_T], reply: Any) -> _T:
+    spent = timing(reply.timing) if reply.HasField("timing") else None
+    return _convert(result_type, reply, timing=spent)
+
+
 def model_status(message: embedding_pb2.ModelStatus) -> ModelStatus:
     tables = (
-        _convert(TableSpec, table, dtype=_TYPE_NAMES.get(table.dtype, "unknown"))
+        _convert(
+            TableSpec,
+            table,
+            dtype=_TYPE_NAMES.get(table.dtype, "unknown"),
+            format=_FORMAT_NAMES.get(table.format, "unknown"),
+        )
         for table in message.tables
     )
     return _convert(ModelStatus, message, tables=tuple(tables))
@@ -97,4 +163,5 @@ def model_status(message: embedding_pb2.ModelStatus) -> ModelStatus:
 
 def status(message: service_pb2.GetStatusResponse) -> Status:
     devices = tuple(_convert(DeviceStatus, device) for device in message.devices)
-    return Status(message.version, devices, tuple(map(model_status, message.models)))
+    models = tuple(map(model_status, message.models))
+    return _convert(Status, message, devices=devices, models=models)

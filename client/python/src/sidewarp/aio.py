@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 from sidewarp import _attention, _client, _deadlines, _lookup, _merge
 from sidewarp._arrays import TensorLike
 from sidewarp._call import Call, Ping
+from sidewarp._embedding import writes
 from sidewarp._help import describe
 from sidewarp._kv import cache, step
 from sidewarp._kv.ledger import Ledger
@@ -142,12 +143,19 @@ class Client:
 
     attention = _awaiting(_attention.attention)
     lookup = _awaiting(_lookup.lookup)
+    upsert = _awaiting(writes.upsert)
+    update = _awaiting(writes.update)
     attend = _stepping_many(step.attend)
     kv_cache = _opening(_client.Client.kv_cache)
     merge = staticmethod(_merge.merge)  # It waits for nothing, so it is no coroutine.
     empty = _on_thread(_client.Client.empty)
     put_tables = _on_thread(_client.Client.put_tables)
     load_tables = _on_thread(_client.Client.load_tables)
+    get_tables = _on_thread(_client.Client.get_tables)
+    export_tables = _on_thread(_client.Client.export_tables)
+    list_models = _on_thread(_client.Client.list_models)
+    describe_model = _on_thread(_client.Client.describe_model)
+    roll_back_model = _on_thread(_client.Client.roll_back_model)
     unload_model = _on_thread(_client.Client.unload_model)
     status = _on_thread(_client.Client.status)
     close = _on_thread(_client.Client.close)

@@ -1,4 +1,4 @@
-"""PyTorch's `scaled_dot_product_attention`, computed by Sidewarp. For inference only.
+"""Stand-ins for PyTorch's attention, for inference only, and for TorchRec's embedding bags.
 
 out = sidewarp.torch.scaled_dot_product_attention(q, k, v, is_causal=True)
 with sidewarp.torch.served_by(sw):
@@ -17,8 +17,9 @@ from torch.overrides import TorchFunctionMode
 
 from sidewarp import _errors
 from sidewarp._client import DEFAULT_ADDRESS, Client, connect
+from sidewarp._embedding.collection import EmbeddingBagCollection
 
-__all__ = ["scaled_dot_product_attention", "served_by"]
+__all__ = ["EmbeddingBagCollection", "scaled_dot_product_attention", "served_by"]
 
 
 def scaled_dot_product_attention(

@@ -28,6 +28,8 @@ _OPTIONS = (
 _METHODS: dict[str, tuple[str, Any]] = {
     "Attention": ("unary_unary", attention_pb2.AttentionResponse),
     "Lookup": ("unary_unary", embedding_pb2.LookupResponse),
+    "Upsert": ("unary_unary", embedding_pb2.UpsertResponse),
+    "Update": ("unary_unary", embedding_pb2.UpdateResponse),
     "CreateKvCache": ("unary_unary", kv_cache_pb2.CreateKvCacheResponse),
     "AttendKvCache": ("unary_unary", kv_cache_pb2.AttendKvCacheResponse),
     "ExportKvCache": ("unary_unary", kv_cache_pb2.ExportKvCacheResponse),
@@ -40,6 +42,9 @@ _METHODS: dict[str, tuple[str, Any]] = {
     "WriteBuffer": ("stream_unary", buffer_pb2.WriteBufferResponse),
     "ReadBuffer": ("unary_stream", buffer_pb2.ReadBufferResponse),
     "PutTables": ("stream_unary", embedding_pb2.PutTablesResponse),
+    "DescribeModel": ("unary_unary", embedding_pb2.DescribeModelResponse),
+    "RollBackModel": ("unary_unary", embedding_pb2.RollBackModelResponse),
+    "ExportModel": ("unary_stream", embedding_pb2.ExportModelResponse),
     "UnloadModel": ("unary_unary", embedding_pb2.UnloadModelResponse),
     "GetStatus": ("unary_unary", service_pb2.GetStatusResponse),
     "Ping": ("unary_unary", call_pb2.PingResponse),

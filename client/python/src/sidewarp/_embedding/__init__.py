@@ -1,0 +1,1 @@
+"""Embedding tables: loading them, and writing to them."""

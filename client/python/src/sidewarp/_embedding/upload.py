@@ -1,0 +1,161 @@
+"""Turns tables and their options into the messages of a PutTables stream, a piece at a time."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from sidewarp import _arrays, _errors, _results, _wire
+from sidewarp._arrays import Array
+from sidewarp._embedding import keys, rows
+from sidewarp._embedding.rows import Rows
+from sidewarp.v1 import embedding_pb2
+
+_PIECE_BYTES = 1 << 20
+_TRAINABLE = (None, "float32", "float16", "bfloat16")
+_Request = embedding_pb2.PutTablesRequest
+
+
+def stated_options(spec: _results.TableSpec) -> dict[str, Any]:
+    """What makes a table that is loaded again the same as this one."""
+    options: dict[str, Any] = {"format": spec.format, "dim": spec.dim}
+    if spec.keyed:
+        options["capacity"] = spec.capacity
+    if spec.in_host_memory:
+        options |= {"in_host_memory": True, "cache_rows": spec.cache_rows}
+    return options
+
+
+def _source(label: str, value: Any) -> Rows:
+    if isinstance(value, Rows):
+        return value
+    if isinstance(value, _results.TableData):
+        return dataclasses.replace(
+            rows.in_memory(label, value.rows),
+            keys=None if value.keys is None else keys.of_table(f"the keys of {label}", value.keys),
+            moments=value.moments,
+            options=stated_options(value.spec),
+        )
+    if isinstance(value, rows.Zeros):
+        if not all(isinstance(size, numbers.Integral) for size in (value.rows, value.dim)):
+            raise _errors.invalid(f"{label} is {value}; its sizes must be whole numbers")
+        shape = (value.rows, value.dim)
+        return Rows(_arrays.FLOAT32, shape, lambda _: iter(()), options={"quantize": value.format})
+    return rows.in_memory(label, value)
+
+
+class _Table:
+    """`named` has the options given for this table, and `common` those given for all."""
+
+    def __init__(
+        self, name: str, value: Any, named: dict[str, Any], common: dict[str, Any]
+    ) -> None:
+        if not isinstance(name, str):
+            raise _errors.invalid(f"a table's name is {name!r}; it must be a string")
+        self._label = f"table {name!r}"
+        self._source = source = _source(self._label, value)
+        options = {**source.options, **common, **named}
+        self._keys = source.keys
+        if "keys" in options:
+            self._keys = keys.of_table(f"keys of {self._label}", options["keys"])
+        self._moments = None
+        if source.moments is not None and options.get("quantize") in _TRAINABLE:
+            self._moments = _arrays.to_host("moments", source.moments, _arrays.FACTORS)
+        count, width = source.shape
+        for what, column in (("keys", self._keys), ("moments", self._moments)):
+            if column is not None and column.shape != (count,):
+                raise _errors.invalid(
+                    f"{self._label} has {count} rows and {column.size} {what}; it needs one for "
+                    "each row"
+                )
+
+        # An option given for all tables leaves alone those to which it cannot apply.
+        is_keyed, in_host_memory = self._keys is not None, options.get("in_host_memory")
+        fields = {
+            "name": name,
+            "rows": count,
+            "zeros": isinstance(value, rows.Zeros),
+            "keyed": is_keyed,
+            "has_moments": self._moments is not None,
+            "in_host_memory": in_host_memory,
+            "capacity": (options if is_keyed else named).get("capacity"),
+            "cache_rows": (options if in_host_memory else named).get("cache_rows"),
+        }
+        if "quantize" in options:
+            fields["store_as"] = _errors.choose("quantize", options["quantize"], rows.FORMATS)
+        self._row_bytes = width * source.dtype.itemsize
+        if source.dtype == _arrays.UINT8:
+            fields |= self._packed_fields({**common, **source.options, **named})
+        elif named.keys() & {"format", "dim"}:
+            raise _errors.invalid(
+                f"{self._label} has type {source.dtype}; format and dim are for uint8 rows that "
+                "are packed already, and quantize is for floats"
+            )
+        else:
+            fields |= {"dtype": _arrays.WIRE_TYPES[source.dtype], "dim": width}
+        self.spec = _wire.serialize(embedding_pb2.TableSpec, **fields)
+        columns = (column for column in (self._keys, self._moments) if column is not None)
+        self.size = sum(column.nbytes for column in columns)
+        self.size += 0 if fields["zeros"] else count * self._row_bytes
+
+    def _packed_fields(self, options: dict[str, Any]) -> dict[str, Any]:
+        word = options.get("format")
+        if word is None:
+            raise _errors.invalid(
+                f"{self._label} is uint8, so its rows are packed; say how, with format= and one "
+                f"of {', '.join(map(repr, rows.FORMATS))}"
+            )
+        number = _errors.choose("format", word, rows.FORMATS)
+        room = rows.elements_in(self._row_bytes, word)
+        if room < 1:
+            raise _errors.invalid(
+                f"{self._label} has rows of {self._row_bytes} bytes, too few for {word}"
+            )
+        return {"format": number, "row_bytes": self._row_bytes, "dim": options.get("dim", room)}
+
+    def arrays(self) -> Iterator[Array]:
+        if self._keys is not None:
+            yield self._keys
+        yield from self._source.blocks(max(1, _PIECE_BYTES // max(1, self._row_bytes)))
+        if self._moments is not None:
+            yield self._moments
+
+
+class Upload:
+    """Each of `options` is None, one value for all tables, or a mapping from tables' names."""
+
+    def __init__(self, tables: Mapping[str, Any], options: dict[str, Any]) -> None:
+        if not isinstance(tables, Mapping):
+            raise _errors.invalid(
+                f"tables is a {type(tables).__name__}; it must be a mapping from names to tables"
+            )
+        by_name = {key: value for key, value in options.items() if isinstance(value, Mapping)}
+        common = {k: v for k, v in options.items() if v is not None and k not in by_name}
+        for option, values in by_name.items():
+            for name in values.keys() - tables.keys():
+                raise _errors.invalid(
+                    f"{option} names the table {name!r}; it must be one of {list(tables)}"
+                )
+        self._tables = [
+            _Table(
+                name,
+                value,
+                {key: of[name] for key, of in by_name.items() if of.get(name) is not None},
+                common,
+            )
+            for name, value in tables.items()
+        ]
+        self.size = sum(table.size for table in self._tables)
+
+    def messages(self, head: bytes, advance: Callable[[int], object]) -> Iterator[bytes]:
+        """`head` is the first message, less its tables."""
+        specs = (_wire.nest(_Request.TABLES_FIELD_NUMBER, table.spec) for table in self._tables)
+        yield head + b"".join(specs)
+        for table in self._tables:
+            for array in table.arrays():
+                data = _arrays.as_bytes(array)
+                for start in range(0, len(data), _PIECE_BYTES):
+                    piece = data[start : start + _PIECE_BYTES]
+                    # Before it is sent, so that whatever this raises ends the load unfinished.
+                    advance(len(piece))
+                    yield _wire.prefix(_Request.DATA_FIELD_NUMBER, len(piece)) + piece
