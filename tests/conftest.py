@@ -74,6 +74,13 @@ def sw(server, transport):
 
 
 @pytest.fixture
+def grpc_sw(server):
+    """For tests of what always travels over gRPC, or to which the transport makes no difference."""
+    with server.connect() as client:
+        yield client
+
+
+@pytest.fixture
 def cpu_sw(cpu_server, transport):
     with cpu_server.connect(transport) as client:
         yield client

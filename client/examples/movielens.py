@@ -1,72 +1,200 @@
-"""Pools each MovieLens user's history in Sidewarp, and checks it against torch.nn.EmbeddingBag.
+"""Trains a recommender on MovieLens in Sidewarp, serves it in int8, and survives kill -9.
 
-python client/examples/movielens.py --address 127.0.0.1:7410 path/to/ml-latest-small
+python client/examples/movielens.py path/to/ml-latest-small
 
+It starts a server of its own, and trains the same model in PyTorch alone to compare the losses.
 The data is GroupLens's, under its own terms: https://grouplens.org/datasets/movielens/
 """
 
 import argparse
+import contextlib
 import csv
+import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sidewarp
 import torch
 
-DIM = 64
+MODEL = "movielens"
+FEATURES, POOLING = ["user", "movie", "genre"], ["sum", "sum", "mean"]
+DIM, BATCH, EPOCHS, LR, EPS = 32, 1024, 3, 0.05, 1e-8
 
 
-def read_histories(ratings: Path) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Returns the movies of all users, one user after another, their stars, and the offsets."""
-    with ratings.open(newline="") as file:
-        rows = sorted(csv.DictReader(file), key=lambda row: int(row["userId"]))
-    lengths = torch.tensor([int(row["userId"]) for row in rows]).unique(return_counts=True)[1]
-    return (
-        torch.tensor([int(row["movieId"]) for row in rows]),
-        torch.tensor([float(row["rating"]) for row in rows]),
-        torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]),
+@dataclass
+class Data:
+    """Users and movies keep their raw ids, and genres are keyed by their words."""
+
+    users: torch.Tensor
+    movies: torch.Tensor
+    stars: torch.Tensor
+    titles: dict[int, str]
+    genres: dict[int, list[int]]
+
+    def keys(self) -> dict[str, torch.Tensor]:
+        genres = [genre for of_movie in self.genres.values() for genre in of_movie]
+        every = (self.users, torch.tensor(list(self.titles)), torch.tensor(genres))
+        return {name: ids.unique() for name, ids in zip(FEATURES, every, strict=True)}
+
+    def bags(self, users: torch.Tensor, movies: torch.Tensor) -> dict[str, Any]:
+        genres = [self.genres[movie] for movie in movies.tolist()]
+        return {
+            "ids": torch.cat([users, movies, torch.tensor([g for bag in genres for g in bag])]),
+            "lengths": torch.tensor([1] * (len(users) + len(movies)) + [len(g) for g in genres]),
+        }
+
+
+def read_data(folder: Path) -> Data:
+    def rows(name: str) -> list[dict[str, str]]:
+        with (folder / name).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    ratings, movies = rows("ratings.csv"), {int(row["movieId"]): row for row in rows("movies.csv")}
+    return Data(
+        torch.tensor([int(row["userId"]) for row in ratings]),
+        torch.tensor([int(row["movieId"]) for row in ratings]),
+        torch.tensor([float(row["rating"]) for row in ratings]),
+        {movie: row["title"] for movie, row in movies.items()},
+        {m: sidewarp.word_keys(row["genres"].split("|")).tolist() for m, row in movies.items()},
     )
+
+
+def predict(pooled: torch.Tensor) -> torch.Tensor:
+    """Stars above the mean. The first element of each vector is a bias."""
+    user, movie, genre = torch.split(pooled, DIM, dim=1)
+    item = movie + genre
+    return user[:, 0] + item[:, 0] + (user[:, 1:] * item[:, 1:]).sum(1)
+
+
+def backward(pooled: torch.Tensor, targets: torch.Tensor) -> float:
+    loss = (predict(pooled) - targets).square().mean()
+    loss.backward()
+    return loss.item()
+
+
+def served_step(sw: sidewarp.Client, bags: dict[str, Any], targets: torch.Tensor) -> float:
+    pooled, kept = sw.lookup(MODEL, FEATURES, **bags, pooling=POOLING, keep_ids=True)
+    loss = backward(pooled.requires_grad_(), targets)
+    sw.update(MODEL, kept, grads=pooled.grad, optimizer="rowwise_adagrad", lr=LR, eps=EPS)
+    return loss
+
+
+class LocalModel:
+    """The same tables and optimizer in PyTorch alone."""
+
+    def __init__(self, tables: dict[str, torch.Tensor], keys: dict[str, torch.Tensor]) -> None:
+        self._keys = keys
+        self._tables = {name: table.clone().requires_grad_() for name, table in tables.items()}
+        self._moments = {name: torch.zeros(len(table), 1) for name, table in tables.items()}
+
+    def step(self, bags: dict[str, Any], targets: torch.Tensor) -> float:
+        lengths = bags["lengths"].view(len(FEATURES), -1)
+        ids = bags["ids"].split(lengths.sum(1).tolist())
+        pooled = [
+            torch.nn.functional.embedding_bag(
+                torch.searchsorted(self._keys[name], keys),
+                self._tables[name],
+                sizes.cumsum(0) - sizes,
+                mode=mode,
+            )
+            for name, keys, sizes, mode in zip(FEATURES, ids, lengths, POOLING, strict=True)
+        ]
+        loss = backward(torch.cat(pooled, dim=1), targets)
+        for name, table in self._tables.items():
+            grad, table.grad = table.grad, None
+            assert grad is not None
+            self._moments[name] += grad.square().mean(1, keepdim=True)
+            table.data -= LR * grad / (self._moments[name].sqrt() + EPS)
+        return loss
+
+
+def train(sw: sidewarp.Client, data: Data, samples: torch.Tensor, targets: torch.Tensor) -> bool:
+    """Returns whether the two runs agreed."""
+    keys = data.keys()
+    tables = {name: 0.02 * torch.randn(len(ids), DIM) for name, ids in keys.items()}
+    sw.put_tables(MODEL, tables, keys=keys)
+    local, agree = LocalModel(tables, keys), True
+    for epoch in range(EPOCHS):
+        losses = []
+        for batch in samples[torch.randperm(len(samples))].split(BATCH):
+            bags = data.bags(data.users[batch], data.movies[batch])
+            losses.append([served_step(sw, bags, targets[batch]), local.step(bags, targets[batch])])
+        ours, theirs = torch.tensor(losses).T
+        agree &= torch.allclose(ours, theirs, rtol=1e-3)
+        print(f"epoch {epoch + 1}: loss {ours.mean():.4f} served, {theirs.mean():.4f} in PyTorch")
+    return agree
+
+
+def serve_in_int8(
+    sw: sidewarp.Client, data: Data, samples: torch.Tensor, targets: torch.Tensor
+) -> None:
+    def error() -> torch.Tensor:
+        bags = data.bags(data.users[samples], data.movies[samples])
+        guesses = predict(sw.lookup(MODEL, FEATURES, **bags, pooling=POOLING))
+        return (guesses - targets[samples]).square().mean().sqrt()
+
+    of_mean, in_float32 = targets[samples].square().mean().sqrt(), error()
+    sw.put_tables(MODEL, sw.get_tables(MODEL), quantize="int8")
+    print(
+        f"held-out error: {of_mean:.4f} of the mean rating, {in_float32:.4f} in float32, "
+        f"{error():.4f} in int8"
+    )
+
+
+def score_all_movies(address: str, data: Data, user: int) -> torch.Tensor:
+    bags = data.bags(torch.tensor([user]), torch.tensor(list(data.titles)))
+    with sidewarp.connect(address) as sw:
+        return predict(sw.lookup(MODEL, FEATURES, **bags, pooling=POOLING, once=["user"]))
+
+
+@contextlib.contextmanager
+def running(command: list[str]) -> Iterator[None]:
+    """Ends the server with kill -9."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            if not (server.stdout and server.stdout.readline()):  # It prints a line when ready.
+                sys.exit("the server did not start")
+            yield
+        finally:
+            server.kill()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="the folder that holds ratings.csv")
-    parser.add_argument("--address", default="127.0.0.1:7410", help="host:port or unix:PATH")
+    parser.add_argument("data", type=Path, help="the folder with ratings.csv and movies.csv")
+    parser.add_argument("--server", default="build/bin/sidewarp-server", help="the program")
+    parser.add_argument("--devices", default="auto", help="the server's")
     args = parser.parse_args()
-    if not (args.data / "ratings.csv").is_file():
-        parser.error(f"there is no ratings.csv in {args.data}")
 
-    movies, stars, offsets = read_histories(args.data / "ratings.csv")
-    table = torch.randn(int(movies.max()) + 1, DIM, generator=torch.Generator().manual_seed(0))
-    print(f"{len(offsets) - 1} users, {len(movies)} ratings, a table of {len(table)} x {DIM}")
+    torch.manual_seed(0)
+    data = read_data(args.data)
+    held_out, training = torch.randperm(len(data.stars)).tensor_split([len(data.stars) // 10])
+    targets = data.stars - data.stars[training].mean()
+    user = int(data.users[0])
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"unix:{folder}/socket"
+        command = [args.server, "--listen", address, "--metrics", "off"]
+        command += ["--devices", args.devices, "--data-dir", f"{folder}/data"]
+        with running(command), sidewarp.connect(address) as sw:
+            agree = train(sw, data, training, targets)
+            serve_in_int8(sw, data, held_out, targets)
+            before = score_all_movies(address, data, user)
+        with running(command):
+            after = score_all_movies(address, data, user)
 
-    all_match = True
-    with sidewarp.connect(args.address) as sw:
-        sw.put_tables("movielens", {"movie": table})
-        for label, pooling, weights in (
-            ("sum", "sum", None),
-            ("mean", "mean", None),
-            ("sum weighted by stars", "sum", stars),
-        ):
-            served = sw.lookup(
-                "movielens", ["movie"], movies, offsets=offsets, weights=weights, pooling=pooling
-            )
-            bag = torch.nn.EmbeddingBag.from_pretrained(
-                table, mode=pooling, include_last_offset=True
-            )
-            local = bag(movies, offsets, weights)
-            # Thousands of float32 terms, added in another order, differ in their last digits.
-            difference = float(((served - local).norm(dim=1) / local.norm(dim=1)).max())
-            matches = difference < 1e-5
-            all_match &= matches
-            verdict = "matches" if matches else "differs from"
-            print(f"{label}: {verdict} torch.nn.EmbeddingBag (relative error {difference:.1e})")
-        sw.unload_model("movielens")
-    return int(not all_match)
+    survived = torch.equal(before, after)
+    print(f"after kill -9: {'the same bits' if survived else 'different scores'}")
+    titles = list(data.titles.values())
+    print(f"for user {user}:", "; ".join(titles[n] for n in after.topk(3).indices))
+    return int(not (agree and survived))
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except sidewarp.Error as error:
+    except (sidewarp.Error, FileNotFoundError) as error:
         sys.exit(str(error))

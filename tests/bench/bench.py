@@ -13,12 +13,26 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
 import attention_bench
 import decode_bench
+import dlrm_bench
 import lookup_bench
+import model_bench
 import served_bench
 from harness import Harness
 from report import print_table
 
-_PARTS = ("attention", "mma", "decode", "lookup", "grpc", "lane", "python", "kv", "idle")
+_PARTS = (
+    "attention",
+    "mma",
+    "decode",
+    "lookup",
+    "grpc",
+    "lane",
+    "python",
+    "kv",
+    "models",
+    "dlrm",
+    "idle",
+)
 
 
 def main():
@@ -39,6 +53,7 @@ def main():
     harness = functools.lru_cache(1)(lambda device=args.device: Harness(args.build, device))
     mma_device = "cpu" if args.device == "cpu" else f"{args.device}/mma"
     table_rows = args.table_rows or (50_000 if args.device == "cpu" else 1_000_000)
+    own_server = args.build / "bin", args.device, args.seconds
     with served_bench.Served(args.build / "bin", args.device, args.seconds, table_rows) as served:
         parts = {
             "attention": ("Attention kernels", lambda: attention_bench.rows(harness())),
@@ -49,6 +64,8 @@ def main():
             "lane": ("Served on the lane", served.lane_rows),
             "python": ("Served to Python", served.python_rows),
             "kv": ("Served KV caches", served.decode_rows),
+            "models": ("Loading models", lambda: model_bench.rows(*own_server)),
+            "dlrm": ("DLRM-DCNv2's tables, served", lambda: dlrm_bench.rows(*own_server)),
             "idle": ("An idle server on the CPU", served.idle_rows),
         }
         rows = []

@@ -164,3 +164,15 @@ def test_a_cache_takes_steps_from_the_gpu(sw):
     out = on_gpu.submit_attend(0, qkv[0][-1:], window=(0, 0)).result()
     assert torch.equal(out, qkv[2][-1:])
     assert torch.equal(sw.merge([results])[0], results[0])
+
+
+def test_rows_and_gradients_on_the_gpu_are_written(sw):
+    ids, lengths = torch.arange(64, device="cuda"), [1] * 64
+    rows = torch.randn(64, 32, device="cuda")
+    sw.put_tables("gpu writes", {"t": sidewarp.Zeros(64, 32)})
+    sw.upsert("gpu writes", "t", ids, rows)
+    out, kept = sw.lookup("gpu writes", ["t"], ids, lengths=lengths, keep_ids=True)
+    step = {"grads": out / 4, "optimizer": "sgd", "lr": 1}
+    for _ in range(2):  # The second time, the client has to send the ids.
+        sw.update("gpu writes", kept, **step)
+    torch.testing.assert_close(sw.lookup("gpu writes", ["t"], ids, lengths=lengths), rows / 2)

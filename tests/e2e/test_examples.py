@@ -1,18 +1,14 @@
 """The examples, run as a user runs them, and the real model's tensors on every backend."""
 
-import os
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support import gpt2, reference
-from support.server import ROOT, python_env
-
-MOVIELENS = Path(
-    os.environ.get("SIDEWARP_DATA_DIR_MOVIELENS", ROOT.parent / "shared/data/ml-latest-small")
-)
+from support.samples import sample
+from support.server import BIN_DIR, ROOT, python_env
 
 
 def run_example(name, *arguments):
@@ -34,10 +30,28 @@ def test_gpt2_generates_the_same_text(start_server):
     assert metrics.total("sidewarp_requests_total", op="kv_attend") == 12 * (1 + 2 * 8)
 
 
-@pytest.mark.skipif(not MOVIELENS.is_dir(), reason="SIDEWARP_DATA_DIR_MOVIELENS names no folder")
-def test_movielens_matches_embedding_bag(server):
-    output = run_example("movielens.py", "--address", server.address, MOVIELENS)
-    assert output.count("matches torch.nn.EmbeddingBag") == 3
+def test_movielens_is_trained_and_served_across_a_kill(device):
+    program = BIN_DIR / "sidewarp-server"
+    data = sample("ml-latest-small")
+    output = run_example("movielens.py", data, "--server", program, "--devices", device)
+    losses = re.findall(r"loss (\S+) served, (\S+) in PyTorch", output)
+    served, local = np.array(losses, float).T
+    np.testing.assert_allclose(served, local, atol=2e-4)
+    assert served[-1] < served[0]
+    [errors] = re.findall(
+        r"error: (\S+) of the mean rating, (\S+) in float32, (\S+) in int8", output
+    )
+    of_mean, in_float32, in_int8 = map(float, errors)
+    assert in_float32 < 0.9 * of_mean and abs(in_int8 - in_float32) < 0.005
+    assert "after kill -9: the same bits" in output
+
+
+def test_criteo_works_with_raw_ids_and_empty_cells(server):
+    output = run_example("criteo.py", sample("criteo_sample.txt"), "--address", server.address)
+    assert "200 samples, 573 of 5200 cells empty" in output
+    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first / 2
+    assert "match the exported tables" in output
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,18 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import sidewarp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import reference
-from support.calls import fails_with, put_random_tables, random_array, random_bags
+from support.calls import (
+    assert_same_bits,
+    fails_with,
+    put_random_tables,
+    random_array,
+    random_bags,
+    read_rows,
+)
 from support.reference import BFLOAT16
 
 TYPES = [np.dtype(np.float32), np.dtype(np.float16), BFLOAT16]
@@ -128,3 +136,91 @@ def test_a_repeated_feature_list_follows_its_pooling_and_its_model(sw):
         for pooling in ("sum", "sum", "mean", "sum"):
             expected = getattr(table, pooling)(axis=0)
             assert np.array_equal(sw.lookup("repeated", **bags, pooling=pooling)[0], expected)
+
+
+def test_without_pooling_each_id_gets_its_row(sw):
+    tables = put_random_tables(sw, "unpooled", dims=[5, 5])
+    out = sw.lookup(
+        "unpooled", ["t0", "t1"], [4, -1, 7, 4], lengths=[2, 0, 1, 1], pooling="none", padding_id=-1
+    )
+    expected = [tables["t0"][4], np.zeros(5), tables["t1"][7], tables["t1"][4]]
+    assert np.array_equal(out, expected)
+
+
+@pytest.mark.parametrize("once", [["t0"], [0], np.array([0])], ids=repr)
+def test_a_feature_given_once_is_repeated_in_every_sample(sw, once):
+    put_random_tables(sw, "once")
+    options = {"features": ["t0", "t1"], "pooling": "mean"}
+    out = sw.lookup("once", ids=[7, 8, 1, 2, 3], lengths=[2, 1, 0, 2], once=once, **options)
+    spelt_out = sw.lookup("once", ids=[7, 8] * 3 + [1, 2, 3], lengths=[2, 2, 2, 1, 0, 2], **options)
+    assert_same_bits(out, spelt_out)
+
+
+def test_keys_are_any_64_bits_and_unknown_ones_are_counted(sw):
+    keys = np.array([0, 2**64 - 1, 2**63, 2**63 - 1, 2**32, 1], np.uint64)
+    sw.put_tables("keyed", {"t": 2.0 ** np.arange(6, dtype="f4")[:, None]}, keys=keys)
+    assert read_rows(sw, "keyed", "t", keys).ravel().tolist() == [1, 2, 4, 8, 16, 32]
+    out, details = sw.lookup(
+        "keyed", ["t"], np.int32([-1, 5, 1, 6]), lengths=[3, 1], pooling="mean", return_details=True
+    )
+    assert (out.tolist(), details.unknown_ids, details.skipped_ids) == ([[17], [0]], 2, 0)
+
+
+@pytest.mark.parametrize("cache_rows", [0, 50, None])
+@pytest.mark.parametrize("row_format", ["float16", "int4"])
+def test_a_table_in_host_memory_gives_the_same_bits(grpc_sw, row_format, cache_rows):
+    rng = np.random.default_rng(0)
+    table = random_array(rng, (2000, 40))
+    grpc_sw.put_tables(
+        "host",
+        {"device": table, "host": table},
+        quantize=row_format,
+        in_host_memory={"host": True},
+        cache_rows=cache_rows,
+    )
+    for _ in range(30):
+        ids = rng.zipf(1.3, 640) % len(table)
+        changed = random_array(rng, (3, 40))
+        for name in ("device", "host"):
+            grpc_sw.upsert("host", name, ids[:3], changed)
+        out = grpc_sw.lookup("host", ["device", "host"], np.tile(ids, 2), lengths=[10] * 128)
+        assert_same_bits(*np.hsplit(out, 2))
+
+
+def test_the_last_row_of_a_table_of_more_than_2_to_the_31_elements(grpc_sw):
+    rows, row = 2**21 + 3, np.arange(1024, dtype=np.float32) % 4
+    grpc_sw.put_tables("vast", {"t": sidewarp.Zeros(rows, 1024, "int2")})
+    try:
+        grpc_sw.upsert("vast", "t", [rows - 1], row[None])
+        out = read_rows(grpc_sw, "vast", "t", np.int32([rows - 1, rows - 2, 2]))
+    finally:
+        grpc_sw.unload_model("vast")
+    assert np.array_equal(out[0], row) and not out[1:].any()
+
+
+def test_an_int4_table_of_dim_3_writes_exactly_3_values(sw):
+    rows = np.float32([[0, 15, 4], [30, 2, 0]])
+    sw.put_tables("narrow", {"t": rows}, quantize="int4")
+    room = sw.empty(3 * 1024 + 8)
+    room[:] = -7
+    read_rows(sw, "narrow", "t", [0, 1] * 512, out=room[:-8].reshape(-1, 3))
+    assert room.tolist() == rows.ravel().tolist() * 512 + [-7] * 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"pooling": "none"}, ["dim", "16", "24"]),
+        ({"pooling": ["none", "sum"]}, ["none", "all"]),
+        ({"once": ["t2"]}, ["once", "'t2'", "0 times"]),
+        ({"once": "t0"}, ["once", "list"]),
+        ({"once": [2]}, ["once", "2"]),
+        ({"ids": None}, ["ids", "missing"]),
+        ({"ids": ["cat", "dog"]}, ["ids", "int64"]),
+    ],
+    ids=repr,
+)
+def test_bad_options_are_named(sw, arguments, words):
+    put_random_tables(sw, "options")
+    with fails_with("INVALID_ARGUMENT", *words):
+        sw.lookup("options", ["t0", "t1"], **{"ids": [1, 2], "lengths": [1, 1]} | arguments)

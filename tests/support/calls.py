@@ -1,6 +1,8 @@
 """Inputs for calls, and checks of what comes back."""
 
+import concurrent.futures
 import contextlib
+import threading
 
 import grpc
 import numpy as np
@@ -36,6 +38,35 @@ def random_bags(seed, tables, batch=3):
     rows = min(len(table) for table in tables.values())
     ids = rng.integers(0, rows, lengths.sum(), np.int32)
     return {"features": list(tables), "ids": ids, "lengths": lengths}
+
+
+def read_rows(sw, model, table, ids, **options):
+    """A bag for each id."""
+    return sw.lookup(model, [table], ids, lengths=np.ones(len(ids), np.int32), **options)
+
+
+def assert_same_tables(actual, expected):
+    """Two results of `get_tables`."""
+    assert list(actual) == list(expected)
+    for ours, theirs in zip(actual.values(), expected.values(), strict=True):
+        assert ours.spec == theirs.spec
+        for part in ("rows", "keys", "moments"):
+            if getattr(theirs, part) is not None:
+                assert_same_bits(getattr(ours, part), getattr(theirs, part))
+
+
+def run_together(*works):
+    """Runs each on a thread, with an event that is set when the first of them ends."""
+    ended = threading.Event()
+
+    def run(work):
+        try:
+            return work(ended)
+        finally:
+            ended.set()
+
+    with concurrent.futures.ThreadPoolExecutor(len(works)) as threads:
+        return list(threads.map(run, works))
 
 
 def assert_same_bits(actual, expected):

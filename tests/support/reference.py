@@ -142,3 +142,20 @@ def lookup(tables, features, ids, lengths, *, weights=None, pooling="sum", paddi
                 pooled[sample] = getattr(np, mode)(rows, axis=0)
         columns.append(pooled)
     return np.hstack(columns), skipped
+
+
+def update(tables, moments, features, ids, lengths, *, grads, optimizer, lr, eps, **options):
+    """One step in place. A lookup is linear, so that of an identity gives each row's share."""
+    identities = {name: np.eye(len(table)) for name, table in tables.items()}
+    shares, _ = lookup(identities, features, ids, lengths, **options)
+    sums = {name: np.zeros(table.shape) for name, table in tables.items()}
+    for name in features:
+        share, shares = np.hsplit(shares, [tables[name].shape[0]])
+        grad, grads = np.hsplit(grads, [tables[name].shape[1]])
+        sums[name] += share.T @ grad
+    for name, grad in sums.items():
+        if optimizer == "sgd":
+            tables[name] -= lr * grad
+        else:
+            moments[name] += np.mean(grad**2, axis=1)
+            tables[name] -= lr * grad / (np.sqrt(moments[name]) + eps)[:, None]

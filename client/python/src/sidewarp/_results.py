@@ -86,7 +86,10 @@ class TableData:
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """A set of tables. `version` rises with every load, and `previous_version` may be 0."""
+    """A set of tables. `version` rises with every load, and `previous_version` may be 0.
+
+    `failure` is empty unless the version is damaged in the server's data folder.
+    """
 
     name: str
     version: int
@@ -96,6 +99,7 @@ class ModelStatus:
     host_bytes: int
     previous_version: int
     writes: int
+    failure: str
 
 
 @dataclass(frozen=True)
