@@ -10,7 +10,7 @@ from sidewarp._embedding.bags import KeptIds
 from sidewarp._embedding.keys import word_keys
 from sidewarp._embedding.rows import Zeros
 from sidewarp._errors import Error
-from sidewarp._files.text import TextFormat
+from sidewarp._files.text_layout import TextFormat
 from sidewarp._kv.cache import KvCache
 from sidewarp._merge import merge
 from sidewarp._results import (

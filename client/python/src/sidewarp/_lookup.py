@@ -12,6 +12,7 @@ from sidewarp._embedding import bags
 from sidewarp.v1 import call_pb2, embedding_pb2
 
 _Request = embedding_pb2.LookupRequest
+_OUT = _Request.OUT_PLACEMENT_FIELD_NUMBER
 
 
 @dataclass
@@ -131,7 +132,7 @@ def lookup(
     """
     if ids is None or (lengths is None and offsets is None):
         features, ids, lengths, weights, once = bags.from_jagged(features, ids, weights, once)
-    if isinstance(features, str) or isinstance(once, str):
+    if type(features) is str or type(once) is str:
         raise bags.refuse_one_name(features, once)
     if out is not None:
         out = checked_out(out)
@@ -160,6 +161,5 @@ def lookup(
         shape = (max(bag_count - recipe.given_once, 0) // batched, recipe.width)
     else:
         shape = (1, recipe.width)
-    field = _Request.OUT_PLACEMENT_FIELD_NUMBER
-    call.outputs.append(Output("out", field, recipe.dtype, shape, out))
+    call.outputs.append(Output("out", _OUT, recipe.dtype, shape, out))
     return call

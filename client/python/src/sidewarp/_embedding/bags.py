@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from sidewarp import _arrays, _errors
 from sidewarp._call import Call
 from sidewarp._embedding.keys import IDS
@@ -17,6 +19,7 @@ _POOLINGS = {
     "none": embedding_pb2.POOLING_NONE,
 }
 _ON_BAD_ID = {"error": embedding_pb2.ON_BAD_ID_ERROR, "skip": embedding_pb2.ON_BAD_ID_SKIP}
+_NATIVE = IDS.native_set
 # UpdateRequest gives these the same numbers.
 _IDS = embedding_pb2.LookupRequest.IDS_FIELD_NUMBER
 _LENGTHS = embedding_pb2.LookupRequest.LENGTHS_FIELD_NUMBER
@@ -128,6 +131,14 @@ def given_once(jagged: Jagged, keys: Sequence[str]) -> list[int]:
 
 def add_tensors(call: Call, ids: Any, lengths: Any, offsets: Any, weights: Any) -> tuple[int, int]:
     """Returns how many ids and how many bags there are. The server checks them."""
+    if (  # The usual small lookup, to which every function call matters.
+        type(ids) is type(lengths) is np.ndarray
+        and offsets is weights is None
+        and ids.dtype in _NATIVE
+        and lengths.dtype in _NATIVE
+    ):
+        call.inputs += ((_IDS, ids), (_LENGTHS, lengths))
+        return ids.size, lengths.size
     shape = call.add_input("ids", _IDS, ids, IDS).shape
     count = 0
     if lengths is not None:

@@ -9,7 +9,7 @@ from sidewarp import _deadlines, _errors, _files, _results, _wire
 from sidewarp._embedding.export import Export
 from sidewarp._embedding.progress import Progress, counting
 from sidewarp._embedding.upload import Upload
-from sidewarp._files.text import TextFormat
+from sidewarp._files.text_layout import TextFormat
 from sidewarp._grpc.connection import Connection
 from sidewarp.v1 import embedding_pb2
 

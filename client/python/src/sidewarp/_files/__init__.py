@@ -11,7 +11,7 @@ from sidewarp import _errors
 from sidewarp._embedding.rows import Rows
 from sidewarp._files import npy, safetensors, state_dict, text
 from sidewarp._files.input_file import InputFile
-from sidewarp._files.text import TextFormat
+from sidewarp._files.text_layout import TextFormat
 
 Paths: TypeAlias = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]]
 _Forms: TypeAlias = TextFormat | Mapping[str, TextFormat] | None

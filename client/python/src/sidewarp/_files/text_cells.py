@@ -21,11 +21,12 @@ _BINARY_ADVICE = (
 # Not str.split's whitespace: published vocabularies have words made of its other characters.
 _BLANKS = " \t"
 _DELIMITERS = "\t;|, "
+_LONGEST_LINE = 1 << 24
 _LIST_SEPARATORS = re.compile(r"[ \t,]+")
 
 
 def lines(file: InputFile, encoding: str) -> Generator[tuple[int, str], None, None]:
-    """Every line with its number, from the start."""
+    """Every line that is not blank, with its number, from the start."""
     is_compressed = file.size >= 2 and file.read(0, 2) == GZIP_MAGIC
     file.stream.seek(0)
     source: Any = gzip.GzipFile(fileobj=file.stream) if is_compressed else file.stream
@@ -35,10 +36,14 @@ def lines(file: InputFile, encoding: str) -> Generator[tuple[int, str], None, No
         raise _errors.invalid(f"encoding is {encoding!r}; Python does not know it") from None
     try:
         with file.translating_errors():
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                 if "\0" in line:
                     raise file.error(f"has a zero byte in line {number}. {_BINARY_ADVICE}")
-                yield number, line.rstrip("\n").removeprefix("\ufeff" if number == 1 else "")
+                if len(line) == _LONGEST_LINE:
+                    raise file.error(f"is no text of vectors: line {number} has no end in sight")
+                line = line.rstrip("\n").removeprefix("\ufeff" if number == 1 else "")
+                if line.strip(_DELIMITERS):
+                    yield number, line
     except UnicodeError:
         raise file.error(f"is not {encoding} text. {_BINARY_ADVICE}") from None
     except EOFError:
