@@ -1,11 +1,12 @@
 sidewarp_library(sidewarp_kernel_interface
   SOURCES allocation.cc blocking_runner.cc key_map.cc page_layout.cc plan_buffer.cc row_cache.cc
-          row_codec.cc self_check.cc
+          row_codec.cc self_check.cc table_rows.cc update_layout.cc
   PUBLIC sidewarp_common)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda/mma)
 add_subdirectory(wave)
+add_subdirectory(wave/update)
 
 sidewarp_library(sidewarp_kernels
   SOURCES open_device.cc

@@ -13,6 +13,8 @@
 #include "kernels/lookup.h"
 #include "kernels/paged_attention.h"
 #include "kernels/stream.h"
+#include "kernels/table_rows.h"
+#include "kernels/update.h"
 
 namespace sidewarp::kernels {
 
@@ -61,6 +63,8 @@ class Device {
   virtual AttentionKernel& attention() = 0;
   virtual PagedAttentionKernel& paged_attention() = 0;
   virtual LookupKernel& lookup() = 0;
+  virtual UpdateKernel& update() = 0;
+  virtual RowsKernel& rows() = 0;
 };
 
 }  // namespace sidewarp::kernels

@@ -17,15 +17,15 @@ enum class RowsAction : uint8_t {
   kListKeys,
   // For each i whose rows[i] is not kNoRow, does what its non-null inputs ask for: copies row i of
   // `data` to that row and to its cached copy, sets that row's moment to moments[i], and makes
-  // keys[i] the row's key unless the table has that key already.
+  // keys[i] the row's key unless it is that already.
   kWrite,
 };
 
 // Pointers are addresses that the device can use, as in LookupProblem, to arrays of `count`
 // entries. The problems of a launch take effect in their order.
 //
-// A write trusts its rows to lie within the table and to be distinct, and its keys to be distinct,
-// so no client may be able to change them.
+// A write trusts its rows to lie within the table and to be distinct, and each key to be new
+// or its row's own, so no client may be able to change them.
 struct RowsProblem {
   RowsAction action = RowsAction::kWrite;
   TableView table;

@@ -5,8 +5,9 @@ add_compile_definitions(
 
 add_subdirectory(attention)
 add_subdirectory(lookup)
+add_subdirectory(update)
 
 sidewarp_library(sidewarp_cpu
   SOURCES cpu_device.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE sidewarp_cpu_attention sidewarp_cpu_lookup hwy::hwy hwy::hwy_contrib)
+  PRIVATE sidewarp_cpu_attention sidewarp_cpu_lookup sidewarp_cpu_update hwy::hwy hwy::hwy_contrib)

@@ -9,6 +9,7 @@
 #include "hwy/timer.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/lookup/lookup.h"
+#include "kernels/cpu/update/update.h"
 #include "sidewarp/host_limits.h"
 
 namespace sidewarp::kernels::cpu {
@@ -63,7 +64,9 @@ class CpuDevice final : public Device {
         info_(Describe(threads)),
         attention_(MakeAttention(pool_)),
         paged_attention_(MakePagedAttention(pool_)),
-        lookup_(MakeLookup(pool_)) {}
+        lookup_(MakeLookup(pool_)),
+        update_(MakeUpdate(pool_)),
+        rows_(MakeRows()) {}
 
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Allocation> Allocate(size_t bytes) override { return MapHostMemory(bytes); }
@@ -79,6 +82,8 @@ class CpuDevice final : public Device {
   AttentionKernel& attention() override { return *attention_; }
   PagedAttentionKernel& paged_attention() override { return *paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
+  UpdateKernel& update() override { return *update_; }
+  RowsKernel& rows() override { return *rows_; }
 
  private:
   hwy::ThreadPool pool_;
@@ -86,6 +91,8 @@ class CpuDevice final : public Device {
   const std::unique_ptr<AttentionKernel> attention_;
   const std::unique_ptr<PagedAttentionKernel> paged_attention_;
   const std::unique_ptr<LookupKernel> lookup_;
+  const std::unique_ptr<UpdateKernel> update_;
+  const std::unique_ptr<RowsKernel> rows_;
 };
 
 }  // namespace

@@ -5,8 +5,10 @@ sidewarp_library(sidewarp_cuda_runtime
 
 add_subdirectory(hopper)
 add_subdirectory(lookup)
+add_subdirectory(update)
 
 sidewarp_library(sidewarp_cuda
   SOURCES cuda_device.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE sidewarp_cuda_runtime sidewarp_hopper sidewarp_cuda_lookup sidewarp_cuda_mma)
+  PRIVATE sidewarp_cuda_runtime sidewarp_hopper sidewarp_cuda_lookup sidewarp_cuda_mma
+          sidewarp_cuda_update)

@@ -10,6 +10,7 @@
 #include "kernels/cuda/mma/backend.h"
 #include "kernels/cuda/mma/kernels.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/cuda/update/update.h"
 #include "kernels/fallback_kernel.h"
 #include "sidewarp/status_macros.h"
 
@@ -116,12 +117,14 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(const Gpu& gpu, DeviceInfo info, std::unique_ptr<AttentionKernel> attention,
              std::unique_ptr<PagedAttentionKernel> paged_attention,
-             std::unique_ptr<LookupKernel> lookup)
+             std::unique_ptr<LookupKernel> lookup, const wave::update::Backend& writes)
       : gpu_(gpu),
         info_(std::move(info)),
         attention_(std::move(attention)),
         paged_attention_(std::move(paged_attention)),
-        lookup_(std::move(lookup)) {}
+        lookup_(std::move(lookup)),
+        update_(wave::update::MakeUpdate(writes)),
+        rows_(wave::update::MakeRows(writes)) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -181,6 +184,8 @@ class CudaDevice final : public Device {
   AttentionKernel& attention() override { return *attention_; }
   PagedAttentionKernel& paged_attention() override { return *paged_attention_; }
   LookupKernel& lookup() override { return *lookup_; }
+  UpdateKernel& update() override { return *update_; }
+  RowsKernel& rows() override { return *rows_; }
 
  private:
   const Gpu gpu_;
@@ -188,6 +193,8 @@ class CudaDevice final : public Device {
   const std::unique_ptr<AttentionKernel> attention_;
   const std::unique_ptr<PagedAttentionKernel> paged_attention_;
   const std::unique_ptr<LookupKernel> lookup_;
+  const std::unique_ptr<UpdateKernel> update_;
+  const std::unique_ptr<RowsKernel> rows_;
 };
 
 }  // namespace
@@ -245,11 +252,13 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, bool force_mma) 
   }
   SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
   SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));
+  SW_ASSIGN_OR_RETURN(const wave::update::Backend writes, MakeUpdateBackend(gpu));
   size_t total_bytes = 0;
   SW_RETURN_IF_ERROR(
       ToStatus(cudaMemGetInfo(&info.free_memory_bytes, &total_bytes), "cudaMemGetInfo"));
   return std::make_unique<CudaDevice>(gpu, std::move(info), std::move(attention),
-                                      mma::MakePagedAttention(std::move(paged)), std::move(lookup));
+                                      mma::MakePagedAttention(std::move(paged)), std::move(lookup),
+                                      writes);
 }
 
 }  // namespace sidewarp::kernels::cuda

@@ -22,6 +22,11 @@ SW_WAVE_FN void BlockBarrier() { __syncthreads(); }
 SW_WAVE_FN void WaveBarrier() { __syncwarp(); }
 SW_WAVE_FN uint64_t Ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
+template <class T>
+SW_WAVE_FN T Shuffle(T value, int from_lane) {
+  return __shfl_sync(~0U, value, from_lane);
+}
+
 SW_WAVE_FN void ScheduleBarrier() { __syncwarp(__activemask()); }
 
 SW_WAVE_FN int CountOnes(uint64_t bits) { return __popcll(bits); }
@@ -49,6 +54,10 @@ SW_WAVE_FN uint64_t AtomicAdd(uint64_t* to, uint64_t value) {
   return atomicAdd(reinterpret_cast<unsigned long long*>(to), value);
 }
 
+SW_WAVE_FN uint64_t AtomicCompareAndSwap(uint64_t* to, uint64_t expected, uint64_t value) {
+  return atomicCAS(reinterpret_cast<unsigned long long*>(to), expected, value);
+}
+
 SW_WAVE_FN void AtomicMin(uint64_t* to, uint64_t value) {
   atomicMin(reinterpret_cast<unsigned long long*>(to), value);
 }
@@ -57,6 +66,7 @@ SW_WAVE_FN void DeviceFence() { __threadfence(); }
 SW_WAVE_FN void SystemFence() { __threadfence_system(); }
 
 SW_WAVE_FN float MulAdd(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+SW_WAVE_FN float SquareRoot(float value) { return __fsqrt_rn(value); }
 
 SW_WAVE_FN float MaxOrNan(float a, float b) {
   float max;

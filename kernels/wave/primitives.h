@@ -32,6 +32,9 @@ SW_WAVE_FN int BlockIndex();
 SW_WAVE_FN void BlockBarrier();
 SW_WAVE_FN void WaveBarrier();
 SW_WAVE_FN uint64_t Ballot(bool vote);  // Bit i is lane i's vote.
+// The `value` of another lane. T has 4 bytes.
+template <class T>
+SW_WAVE_FN T Shuffle(T value, int from_lane);
 
 // Keeps the compiler from moving instructions across it. Any thread may call it alone.
 SW_WAVE_FN void ScheduleBarrier();
@@ -50,6 +53,7 @@ SW_WAVE_FN void Prefetch(const void* address);
 // return is the old value.
 SW_WAVE_FN uint64_t AtomicAdd(uint64_t* to, uint64_t value);
 SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value);
+SW_WAVE_FN uint64_t AtomicCompareAndSwap(uint64_t* to, uint64_t expected, uint64_t value);
 SW_WAVE_FN void AtomicMin(uint64_t* to, uint64_t value);
 
 // Order the thread's use of memory as the device sees it, or as the host does too.
@@ -57,7 +61,8 @@ SW_WAVE_FN void DeviceFence();
 SW_WAVE_FN void SystemFence();
 
 SW_WAVE_FN float MulAdd(float a, float b, float c);  // Rounded once.
-SW_WAVE_FN float MaxOrNan(float a, float b);         // NaN if either is.
+SW_WAVE_FN float SquareRoot(float value);
+SW_WAVE_FN float MaxOrNan(float a, float b);  // NaN if either is.
 
 // A pair of 16-bit floats has its first in the low bits. Narrowing rounds to the nearest even.
 SW_WAVE_FN Vector<float, 2> UnpackFloat16(uint32_t pair);

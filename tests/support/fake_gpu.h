@@ -32,6 +32,8 @@ class FakeGpu final : public kernels::Device {
   kernels::AttentionKernel& attention() override { return cpu_->attention(); }
   kernels::PagedAttentionKernel& paged_attention() override { return cpu_->paged_attention(); }
   kernels::LookupKernel& lookup() override { return cpu_->lookup(); }
+  kernels::UpdateKernel& update() override { return cpu_->update(); }
+  kernels::RowsKernel& rows() override { return cpu_->rows(); }
 
  private:
   class Event;

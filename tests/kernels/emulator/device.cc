@@ -69,6 +69,8 @@ class EmulatedDevice final : public kernels::Device {
   kernels::AttentionKernel& attention() override { return *attention_; }
   kernels::PagedAttentionKernel& paged_attention() override { return *paged_attention_; }
   kernels::LookupKernel& lookup() override { return cpu_->lookup(); }
+  kernels::UpdateKernel& update() override { return cpu_->update(); }
+  kernels::RowsKernel& rows() override { return cpu_->rows(); }
 
  private:
   const std::unique_ptr<Device> cpu_;
