@@ -58,14 +58,13 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(Device& device, const
   return cache;
 }
 
-RowCache::Sweep RowCache::TakeSweep(int64_t id_count) {
+RowCache::Sweep RowCache::TakeSweep() {
   Sweep sweep = {.first_set = next_set_};
   if (unswept_ids_ >= kFewestIdsPerSweep) {
     sweep.set_count = std::min(unswept_ids_ * kSweptEntriesPerId / view_.set_rows, view_.set_count);
     next_set_ = (next_set_ + sweep.set_count) % view_.set_count;
     unswept_ids_ = 0;
   }
-  unswept_ids_ += id_count;
   return sweep;
 }
 

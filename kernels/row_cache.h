@@ -34,9 +34,9 @@ class RowCache {
   const RowCacheView& view() const { return view_; }
   int64_t capacity() const { return view_.set_count * RowCacheView::kWays; }
 
-  // For the lookup kernel: takes the sweep that earlier lookups have paid for, which is often of no
-  // sets, and notes that `id_count` more ids are being looked up.
-  Sweep TakeSweep(int64_t id_count);
+  // For the lookup kernel. A sweep is what the ids so far have paid for, and often of no sets.
+  void CountIds(int64_t count) { unswept_ids_ += count; }
+  Sweep TakeSweep();
 
  private:
   Allocation memory_;

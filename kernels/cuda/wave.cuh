@@ -5,6 +5,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #define SW_WAVE_FN __device__ __forceinline__
 
 namespace sidewarp::kernels::wave {
@@ -37,6 +39,9 @@ SW_WAVE_FN T LoadReadOnly(const T* from) {
   if constexpr (sizeof(T) == sizeof(uint4)) {
     const uint4 words = __ldg(reinterpret_cast<const uint4*>(from));
     return {{words.x, words.y, words.z, words.w}};
+  } else if constexpr (sizeof(T) == sizeof(uint2)) {
+    const uint2 words = __ldg(reinterpret_cast<const uint2*>(from));
+    return {{words.x, words.y}};
   } else {
     return __ldg(from);
   }
@@ -44,6 +49,23 @@ SW_WAVE_FN T LoadReadOnly(const T* from) {
 
 SW_WAVE_FN void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+SW_WAVE_FN void Touch(const void* address) {
+  uint32_t word;
+  asm volatile("ld.u32 %0, [%1];" : "=r"(word) : "l"(address));
+  // The assembler drops a load whose result has no use.
+  if (word == 0x9E3779B9) __nanosleep(0);
+}
+
+template <class T>
+SW_WAVE_FN void StoreStreaming(T* to, T value) {
+  using Words = std::conditional_t<sizeof(T) == sizeof(uint4), uint4, uint2>;
+#ifdef SW_PLAIN_STORE
+  __stwb(reinterpret_cast<Words*>(to), reinterpret_cast<const Words&>(value));
+#else
+  __stcs(reinterpret_cast<Words*>(to), reinterpret_cast<const Words&>(value));
+#endif
 }
 
 SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value) {

@@ -42,12 +42,17 @@ SW_WAVE_FN void ScheduleBarrier();
 SW_WAVE_FN int CountOnes(uint64_t bits);
 SW_WAVE_FN int LowestOne(uint64_t bits);  // REQUIRES: bits != 0.
 
-// Loads device memory that does not change during the launch. T has 2, 4 or 16 bytes.
+// Loads device memory that does not change during the launch. T has 1, 2, 4, 8 or 16 bytes.
 template <class T>
 SW_WAVE_FN T LoadReadOnly(const T* from);
 // Starts bringing the kPrefetchBytes around `address` nearer. It may do nothing.
 inline constexpr int kPrefetchBytes = 128;
 SW_WAVE_FN void Prefetch(const void* address);
+// Likewise for the aligned word at `address`, into the cache that is nearest to the block.
+SW_WAVE_FN void Touch(const void* address);
+// Stores what the launch will not read, so caches need not keep it. T has 8 or 16 bytes.
+template <class T>
+SW_WAVE_FN void StoreStreaming(T* to, T value);
 
 // Atomic among the launch's threads, on shared, device or registered host memory. What they
 // return is the old value.

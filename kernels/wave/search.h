@@ -9,6 +9,12 @@ namespace sidewarp::kernels::wave {
 
 SW_WAVE_FN int LaneIndex() { return ThreadIndex() & (kWaveSize - 1); }
 
+// By value, as device code cannot refer to the host's constants.
+template <class T>
+SW_WAVE_FN T Min(T a, T b) {
+  return a < b ? a : b;
+}
+
 // The first index in [begin, end) that `matches`, or `end`.
 template <class Predicate>
 SW_WAVE_FN int FindFirst(int begin, int end, Predicate matches) {

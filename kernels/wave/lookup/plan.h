@@ -12,45 +12,76 @@
 
 namespace sidewarp::kernels::wave::lookup {
 
+#ifndef SW_INLINE
+#define SW_INLINE 4048
+#endif
 inline constexpr int kThreads = 128;  // In a block.
 inline constexpr int kMaxLanes = 32;  // In a group.
 inline constexpr int kMaxTileBags = 120;
 inline constexpr int kWindowIds = 512;   // A block holds this many checked ids at a time.
 inline constexpr int kMaxShortBag = 64;  // A longer bag is shared among the block's groups.
 
-// How a table's rows are stored and read. rows.h has the device code of each.
-enum class RowFormat : uint8_t {
-  // Rows of a multiple of 16 bytes, read 16 bytes at a time.
+// How a table's rows are read. rows.h has the device code of each.
+enum class ReaderKind : uint8_t {
+  // Rows of whole pieces, which a lane reads with one load or a few.
   kFloat32,
   kFloat16,
   kBFloat16,
+  kFloat8,
+  kInt8,  // With a float32 scale. The next three have a float16 one.
+  kHalfInt8,
+  kInt4,
+  kInt2,
   // Any other rows, read an element at a time.
   kOddFloat32,
   kOddFloat16,
   kOddBFloat16,
+  kOddFloat8,
+  kOddCodes,
 };
 
 inline constexpr int kMaxPieceColumns = 8;
 
-constexpr int PieceColumns(RowFormat format) {
-  return format == RowFormat::kFloat16 || format == RowFormat::kBFloat16 ? 8 : 4;
+constexpr int PieceColumns(ReaderKind reader) {
+  return reader == ReaderKind::kFloat32 || reader >= ReaderKind::kOddFloat32 ? 4 : 8;
 }
 
+// It is kept small, so that a small launch's plan and ids fit in its argument.
 struct FeaturePlan {
   const std::byte* rows;
   int64_t row_count;
-  int64_t out_column;
+  int64_t out_start;    // The feature's first element in the output.
   int32_t first_block;  // Counted from the problem's.
+  int32_t first_bag;
   int32_t dim;
-  uint8_t tile_bags;
-  uint8_t lanes;  // A row of more pieces than this has several slices.
+  // A guess that the bags are all of this length, from this id on, or 0 for none. A block then
+  // loads its ids together with its offsets, and loads them again if the guess was wrong.
+  uint32_t guessed_first_id;
+  uint8_t guessed_length;
+  uint8_t tile_bags;  // Of a shared feature, the samples that a tile writes.
+  uint8_t lanes;      // A row of more pieces than this has several slices.
   uint8_t groups;
-  uint8_t element_bytes;
-  RowFormat format;
+  uint8_t element_bits;
+  ReaderKind reader;
   Pooling pooling;
-  bool prefetch;  // Whether to ask for a row as soon as its id is known.
+  uint8_t scale_bytes : 4;
+  bool scale_first : 1;
+  bool shared : 1;
+  bool prefetch : 1;  // Whether to ask for a row as soon as its id is known.
+  bool indirect : 1;  // Whether its Indirection is in use.
+
+  constexpr int64_t row_bytes() const {
+    return ((int64_t{dim} * element_bits + 7) >> 3) + scale_bytes;
+  }
 };
-static_assert(kMaxTileBags <= UINT8_MAX && kThreads <= UINT8_MAX);
+static_assert(sizeof(FeaturePlan) == 48 && kMaxTileBags <= UINT8_MAX && kThreads <= UINT8_MAX);
+
+// What stands between an id and its row. If any of a problem's features is indirect, its
+// FeaturePlans are followed by one of these for each.
+struct Indirection {
+  KeyMapView keys;
+  RowCacheView cache;
+};
 
 // Members that end in _at count bytes from the start of the plan.
 struct ProblemPlan {
@@ -65,16 +96,17 @@ struct ProblemPlan {
   const int64_t* offsets;
   int64_t batch;
   const void* ids;
+  int64_t id_count;
   const float* weights;
   int64_t padding_id;
   std::byte* out;
   int64_t out_width;
-  BadIdReport* report;
+  LookupReport* report;
 };
 
-// A problem's bad ids on their way to its report.
+// What a problem's blocks have found, on its way to its report.
 struct Tally {
-  BadIdReport found;
+  LookupReport found;
   uint64_t waiting_blocks = 0;
 };
 
@@ -90,15 +122,34 @@ struct Counters {
 // The kernel's argument. A plan is its ProblemPlans, followed by all that they refer to. A small
 // one travels in the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
-  static constexpr size_t kInlineBytes = 4048;
+  static constexpr size_t kInlineBytes = SW_INLINE;
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
   Tally* tallies;         // One for each problem.
   FinishSignal finish;
   int32_t problem_count;
+  int32_t plan_bytes;
   alignas(ProblemPlan) std::byte inline_plan[kInlineBytes];
 };
 static_assert(sizeof(Arguments) <= 4096, "the most that every vendor can pass");
+
+// Consecutive sets of one cache, each of which one wave sweeps.
+struct SweepPlan {
+  const std::byte* rows;
+  int64_t row_bytes;
+  RowCacheView cache;
+  int64_t first_set;
+  int32_t set_count;
+  int32_t first_block;
+};
+
+// The argument of the kernel that keeps caches up to date.
+struct SweepArguments {
+  static constexpr int kMaxSweeps = 32;
+
+  int sweep_count;
+  SweepPlan sweeps[kMaxSweeps];
+};
 
 }  // namespace sidewarp::kernels::wave::lookup
 

@@ -17,6 +17,9 @@ struct Backend {
   Counters* counters = nullptr;  // In device memory, with their defaults.
   // Starts `blocks` blocks of kThreads threads, each of which calls RunBlock of block.h.
   absl::AnyInvocable<absl::Status(const Arguments& arguments, int blocks, Stream& stream)> launch;
+  // Likewise for SweepSets of sweep.h.
+  absl::AnyInvocable<absl::Status(const SweepArguments& arguments, int blocks, Stream& stream)>
+      sweep;
 };
 
 std::unique_ptr<LookupKernel> MakeKernel(Backend backend);

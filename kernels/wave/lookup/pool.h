@@ -11,6 +11,10 @@ namespace sidewarp::kernels::wave::lookup {
 
 // It changes no bits, for rows are pooled in their order.
 inline constexpr int kRowsInFlight = 8;
+// The biases of so many quantised rows are added to a sum at once.
+inline constexpr int kBiasRows = 4;
+// How many bags of one row a group works on at once.
+inline constexpr int kSingles = 4;
 
 inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
@@ -18,6 +22,8 @@ inline constexpr int kPieceQuads = kMaxPieceColumns / 4;
 
 struct Pooled {
   Quad quads[kPieceQuads];
+
+  SW_WAVE_FN float& operator[](int column) { return quads[column / 4].at[column % 4]; }
 };
 
 SW_WAVE_FN Pooled EmptyPool(Pooling pooling) {
@@ -28,57 +34,123 @@ SW_WAVE_FN Pooled EmptyPool(Pooling pooling) {
   return pooled;
 }
 
-// Pools min(count, kRows) rows from `begin` on, all loaded before any is used. It has no branches,
-// which would keep the loads from being issued together. REQUIRES: count >= kFewest.
-template <class Reader, bool kMax, int kFewest, int kRows>
-SW_WAVE_FN void PoolStep(const Window& window, int begin, int count, Piece piece, Pooled& pooled) {
-  static_assert(kRows <= Window::kSlack);
-  typename Reader::Loaded loaded[kRows] = {};
+// Pools kRows loaded rows, in their order. One that is left out has been loaded as zeros, and has a
+// weight of zero.
+template <class Reader, bool kMax, int kRows>
+SW_WAVE_FN void PoolLoaded(const typename Reader::Loaded* loaded, const float* weights,
+                           const bool* present, Piece piece, Pooled& pooled) {
+  float factors[kRows];
+  float offsets[kRows];
+  float offset_sum = -0.0F;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    const intptr_t row = window.row[begin + i];
-    if ((i < kFewest || i < count) && row >= 0) {
-      loaded[i] = Reader::Load(reinterpret_cast<const std::byte*>(row), piece);
+    factors[i] = weights[i] * Reader::kUnit;
+    offsets[i] = -0.0F;
+    if constexpr (Reader::kScaled) {
+      const Vector<float, 2> own = Reader::ScaleAndBias(loaded[i], piece);
+      factors[i] *= own.at[0];
+      offsets[i] = weights[i] * own.at[1];
+      offset_sum = MulAdd(weights[i], own.at[1], offset_sum);
     }
   }
-  if (kRows > 1) ScheduleBarrier();
+  if (Reader::kScaled && !kMax) {
+#pragma unroll
+    for (int column = 0; column < Reader::kColumns; ++column) pooled[column] += offset_sum;
+  }
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    const bool in_bag = i < kFewest || i < count;
-    // A row that is left out has been loaded as zeros, and gets a weight of zero.
-    const float weight = in_bag ? window.weight[begin + i] : 0;
-    const float bias = kMax && in_bag && window.row[begin + i] >= 0 ? -0.0F : kLowest;
+    const float offset = present[i] ? offsets[i] : kLowest;
 #pragma unroll
     for (int column = 0; column < Reader::kColumns; ++column) {
       const float value = Reader::Decode(loaded[i], column);
-      float& result = pooled.quads[column / 4].at[column % 4];
-      result = kMax ? MaxOrNan(result, MulAdd(value, weight, bias)) : MulAdd(value, weight, result);
+      float& result = pooled[column];
+      result = kMax ? MaxOrNan(result, MulAdd(value, factors[i], offset))
+                    : MulAdd(value, factors[i], result);
     }
+  }
+}
+
+// Pools min(count, kRows) rows from `begin` on, all loaded before any is used. It has no branches,
+// which would keep the loads from being issued together. With kFull, kRows rows are there and none
+// is skipped.
+template <class Reader, bool kMax, int kRows, bool kFull>
+SW_WAVE_FN void PoolStep(const Window& window, int begin, int count, Piece piece, Pooled& pooled) {
+  static_assert(kRows <= Window::kSlack && kRows % kBiasRows == 0);
+  typename Reader::Loaded loaded[kRows] = {};
+  bool present[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const intptr_t row = window.row[begin + i];
+    present[i] = kFull || (i < count && row >= 0);
+    if (present[i]) loaded[i] = Reader::Load(reinterpret_cast<const std::byte*>(row), piece);
+  }
+  ScheduleBarrier();
+#pragma unroll
+  for (int first = 0; first < kRows; first += kBiasRows) {
+    float weights[kBiasRows];
+#pragma unroll
+    for (int i = 0; i < kBiasRows; ++i) {
+      weights[i] = kFull || first + i < count ? window.weight[begin + first + i] : 0;
+    }
+    PoolLoaded<Reader, kMax, kBiasRows>(loaded + first, weights, present + first, piece, pooled);
   }
 }
 
 template <class Reader, bool kMax>
 SW_WAVE_FN void PoolSteps(const Window& window, int begin, int end, Piece piece, Pooled& pooled) {
   constexpr int kHalf = kRowsInFlight / 2;
+  if constexpr (!Reader::kOdd && !kMax) {
+#ifndef SW_NO_FULL
+    if (window.skipped_runs == 0) {
 #pragma unroll 1
-  for (; end - begin > kHalf; begin += kRowsInFlight) {
-    PoolStep<Reader, kMax, kHalf + 1, kRowsInFlight>(window, begin, end - begin, piece, pooled);
+      for (; end - begin >= kRowsInFlight; begin += kRowsInFlight) {
+        PoolStep<Reader, kMax, kRowsInFlight, true>(window, begin, kRowsInFlight, piece, pooled);
+      }
+    }
+#endif
   }
-  if (end - begin > 1) {
-    PoolStep<Reader, kMax, 2, kHalf>(window, begin, end - begin, piece, pooled);
-  } else if (end - begin == 1) {
-    PoolStep<Reader, kMax, 1, 1>(window, begin, 1, piece, pooled);
+  if constexpr (!Reader::kOdd) {
+#pragma unroll 1
+    for (; end - begin > kHalf; begin += kRowsInFlight) {
+      PoolStep<Reader, kMax, kRowsInFlight, false>(window, begin, end - begin, piece, pooled);
+    }
+  }
+#pragma unroll 1
+  for (; begin < end; begin += kHalf) {
+    PoolStep<Reader, kMax, kHalf, false>(window, begin, end - begin, piece, pooled);
   }
 }
 
 // Pools the window's rows [begin, end) into `pooled`. REQUIRES: piece.count > 0.
 SW_WAVE_FN void PoolRows(const FeaturePlan& feature, const Window& window, int begin, int end,
                          Piece piece, Pooled& pooled) {
-  VisitReader(feature.format, [&]<class Reader>(Reader) {
+  VisitReader(feature.reader, [&]<class Reader>(Reader) {
     if (feature.pooling == Pooling::kMax) {
       PoolSteps<Reader, true>(window, begin, end, piece, pooled);
     } else {
       PoolSteps<Reader, false>(window, begin, end, piece, pooled);
+    }
+  });
+}
+
+// Adds each of the window's `slots` that is not negative to its own sum, with the bits that
+// PoolRows would give. REQUIRES: piece.count > 0.
+SW_WAVE_FN void SumSingles(const FeaturePlan& feature, const Window& window,
+                           const int (&slots)[kSingles], Piece piece, Pooled (&sums)[kSingles]) {
+  VisitReader(feature.reader, [&]<class Reader>(Reader) {
+    typename Reader::Loaded loaded[kSingles] = {};
+    bool present[kSingles];
+#pragma unroll
+    for (int i = 0; i < kSingles; ++i) {
+      const intptr_t row = slots[i] >= 0 ? window.row[slots[i]] : Window::kSkipped;
+      present[i] = row >= 0;
+      if (present[i]) loaded[i] = Reader::Load(reinterpret_cast<const std::byte*>(row), piece);
+    }
+    ScheduleBarrier();
+#pragma unroll
+    for (int i = 0; i < kSingles; ++i) {
+      const float weight = present[i] ? window.weight[slots[i]] : 0;
+      PoolLoaded<Reader, false, 1>(&loaded[i], &weight, &present[i], piece, sums[i]);
     }
   });
 }

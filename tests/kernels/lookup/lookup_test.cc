@@ -175,6 +175,30 @@ TEST_P(LookupTest, EveryTableWithEveryPooling) {
   }
 }
 
+// A GPU guesses that such bags are all alike, and must notice where they are not.
+TEST_P(LookupTest, BagsOfOneLengthOrNearlySo) {
+  const auto tables = AssortedTables();
+  for (const int64_t length : {1, 2, 20, 64, 65, 255, 256}) {
+    LookupCase alike = {.features = {{tables[random_.Between(2, std::ssize(tables) - 1)]},
+                                     {RandomTable({RowFormat::kFloat16, 8}, 50), Pooling::kMean}},
+                        .lengths = std::vector<int64_t>(600, length),
+                        .out_dtype = kFloatTypes[length % 3]};
+    for (const Feature& feature : alike.features) {
+      for (int64_t i = 0; i < alike.batch() * length; ++i) {
+        alike.ids.push_back(random_.GoodId(*feature.table, alike.id_dtype));
+      }
+    }
+    LookupCase nearly = alike;
+    for (const int first_bag : {0, 300}) {
+      --nearly.lengths[first_bag + 7];
+      nearly.lengths[first_bag + 140] += 2;
+      --nearly.lengths[first_bag + 149];
+    }
+    CheckFused({{alike, nearly}});
+    CheckFused({{nearly, alike}});
+  }
+}
+
 TEST_P(LookupTest, RandomFusedLookupsMatchTheReferenceAndTheirSoloBits) {
   const auto tables = AssortedTables();
   for (int round = 0; round < 60 && !HasFailure(); ++round) {

@@ -37,8 +37,7 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
   }
 
   static std::vector<LookupFeature> Features(size_t count) {
-    return {count,
-            {.table = {.row_count = 1000, .dim = 128, .format = sidewarp::RowFormat::kFloat16}}};
+    return {count, {.table = {.row_count = 1000, .dim = 128, .format = RowFormat::kFloat16}}};
   }
 
   Arguments arguments_{};
@@ -114,7 +113,9 @@ TEST_F(LookupPlannerTest, EqualFeatureListsAreDescribedOnce) {
 }
 
 TEST_F(LookupPlannerTest, AFullLaunchStaysInItsMemory) {
-  const std::vector<LookupFeature> features = Features(100);
+  const KeySlot slot;
+  std::vector<LookupFeature> features = Features(100);
+  features.back().table.keys = {.slots = &slot, .slot_count = 1};
   std::vector<LookupProblem> problems;
   // Batches that differ from their neighbours' share nothing.
   for (size_t bytes = 0;;) {
@@ -128,12 +129,27 @@ TEST_F(LookupPlannerTest, AFullLaunchStaysInItsMemory) {
   EXPECT_LE(copied, PlanMemory::kBytes);
 }
 
+TEST_F(LookupPlannerTest, GuessesWhereIdsAreIfBagsSeemToBeOfOneLength) {
+  const std::vector<LookupFeature> features = Features(3);
+  const std::vector<int64_t> offsets = {0, 1, 3, 8, 8, 11, 14, 17, 20, 21, 22, 23, 30};
+  BytesCopiedFor({{.features = features, .batch = 4, .host_offsets = offsets, .id_count = 30}});
+  const auto* plans = reinterpret_cast<FeaturePlan*>(arguments_.inline_plan + sizeof(ProblemPlan));
+  EXPECT_EQ(plans[0].guessed_length, 0);
+  EXPECT_EQ(plans[1].guessed_length, 3);
+  EXPECT_EQ(plans[1].guessed_first_id, 8);
+  EXPECT_EQ(plans[2].guessed_length, 0);
+}
+
 TEST_F(LookupPlannerTest, RefusesWhatNoLaunchCouldHold) {
   EXPECT_THAT(kernel_->Check({.features = Features(200'000), .batch = 1}).message(),
               HasSubstr("features has 200000 entries"));
   EXPECT_THAT(kernel_->Check({.features = Features(2), .batch = 1 << 30}).message(),
               HasSubstr("the batch is 1073741824"));
   EXPECT_TRUE(kernel_->Check({.features = Features(2), .batch = (1 << 30) - 1}).ok());
+  std::vector<LookupFeature> unpooled = Features(1);
+  unpooled[0].pooling = Pooling::kNone;
+  EXPECT_THAT(kernel_->Check({.features = unpooled, .batch = 1, .id_count = 1L << 31}).message(),
+              HasSubstr("ids has 2147483648 entries"));
 }
 
 }  // namespace

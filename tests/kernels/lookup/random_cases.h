@@ -23,6 +23,8 @@ class RandomCases {
   std::vector<float> Floats(size_t count);
   // Half of them fit in 32 bits.
   std::vector<int64_t> Keys(size_t count);
+  // An id of one of the table's rows, but for a key that `id_dtype` cuts short.
+  int64_t GoodId(const Table& table, DType id_dtype);
 
   // `count` features on any of `tables`, with any pooling. Some are shared.
   std::vector<Feature> Features(std::span<const std::shared_ptr<const Table>> tables, int count);
@@ -33,7 +35,6 @@ class RandomCases {
 
  private:
   bool OneIn(int64_t n) { return Between(1, n) == 1; }
-  int64_t GoodId(const Table& table, DType id_dtype);
   int64_t BadId(int64_t row_count, DType id_dtype);
 
   std::mt19937_64 bits_;

@@ -48,15 +48,16 @@ TEST_P(RowCacheTest, SweepsGoRoundTheSetsAsLookupsPayForThem) {
   int64_t swept = 0;
   int sweeps = 0;
   for (int lookup = 0; lookup < 10'000; ++lookup) {
-    const kernels::RowCache::Sweep sweep = cache->TakeSweep(20);
+    cache->CountIds(20);
+    const kernels::RowCache::Sweep sweep = cache->TakeSweep();
     ASSERT_EQ(sweep.first_set, swept % sets);
     swept += sweep.set_count;
     sweeps += sweep.set_count > 0;
   }
   EXPECT_GT(swept, sets);
   EXPECT_LT(sweeps, 100);
-  cache->TakeSweep(int64_t{1} << 40);
-  EXPECT_EQ(cache->TakeSweep(0).set_count, sets);
+  cache->CountIds(int64_t{1} << 40);
+  EXPECT_EQ(cache->TakeSweep().set_count, sets);
 }
 
 TEST_P(RowCacheTest, LearnsTheHotRowsAndFollowsThemWhenTheyChange) {
@@ -89,6 +90,25 @@ TEST_P(RowCacheTest, AWriteToARowAndItsCopyIsSeenFromThenOn) {
 
   EXPECT_GT(Serve(table, /*first_hot_row=*/0, /*lookups=*/1), 0.8);
   Serve(table, /*first_hot_row=*/5000, /*lookups=*/10);
+}
+
+TEST_P(RowCacheTest, ManyCachesAndRepeatedOnesShareALaunch) {
+  if (device().info().is_host) GTEST_SKIP() << "skipped: the CPU has no cache of rows";
+  LookupCase lookup;
+  for (int i = 0; i < 40; ++i) {
+    const auto table =
+        MakeTable({.in_host_memory = true, .cached_rows = 100}, random_.Floats(/*count=*/90));
+    lookup.features.insert(lookup.features.end(), 2, {table});
+  }
+  lookup.lengths.assign(lookup.features.size(), 2500);
+  lookup.ids.resize(lookup.features.size() * 2500);
+  for (int64_t& id : lookup.ids) id = random_.Between(0, 89);
+  const LookupResult cold = Launch(lookup);
+  const LookupResult warm = Launch(lookup);
+  ExpectCorrect(lookup, warm);
+  EXPECT_EQ(cold.report.cache_hits, 0);
+  EXPECT_EQ(warm.report.cache_misses, 0);
+  EXPECT_TRUE(cold.out == warm.out);
 }
 
 SW_INSTANTIATE_ON_DEVICES(RowCacheTest);

@@ -1,0 +1,141 @@
+// Gives the ways of a cache's sets to the rows that are used most. One wave takes one set, and its
+// first lanes each look after a way. No lookup or write runs meanwhile.
+#ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_H_
+#define SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_H_
+
+#include "kernels/wave/lookup/plan.h"
+#include "kernels/wave/primitives.h"
+#include "kernels/wave/search.h"
+
+namespace sidewarp::kernels::wave::lookup {
+
+inline constexpr int kWays = RowCacheView::kWays;
+static_assert(kWays <= kWaveSize);
+
+// A row must have so many more uses than the one that it replaces, or equals would trade places
+// for ever.
+inline constexpr int kMargin = 2;
+// Once the rows without a copy have so many uses, all of the set's are halved. So a cache forgets
+// as fast as it misses.
+inline constexpr int kForgetAt = 16 * kWays;
+
+// The row in a way.
+struct Holder {
+  static constexpr int kNobody = -1;
+
+  int member;  // Its entry's index in the set.
+  int bar;     // The uses that it takes to replace it.
+};
+
+struct SetMemory {
+  Holder holders[kWays];
+  int missed_uses[kWaveSize];
+};
+
+// The block's shared memory.
+struct SweepShared {
+  SetMemory sets[kThreads / kWaveSize];
+};
+
+// Fills in `memory`, and returns the uses of the rows that have no copy.
+SW_WAVE_FN int SurveySet(const CacheEntry* entries, int members, SetMemory& memory) {
+  if (LaneIndex() < kWays) memory.holders[LaneIndex()] = {Holder::kNobody, 1};
+  WaveBarrier();
+  int missed = 0;
+#pragma unroll 4
+  for (int member = LaneIndex(); member < members; member += kWaveSize) {
+    const CacheEntry entry = entries[member];
+    if (entry.way == 0) missed += entry.uses;
+    if (entry.way != 0) memory.holders[entry.way - 1] = {member, entry.uses + kMargin};
+  }
+  memory.missed_uses[LaneIndex()] = missed;
+  WaveBarrier();
+  missed = 0;
+  for (const int uses : memory.missed_uses) missed += uses;
+  return missed;
+}
+
+// The way with the lowest bar, which is found a bit at a time.
+SW_WAVE_FN int WeakestWay(const SetMemory& memory) {
+  const int bar = memory.holders[LaneIndex() % kWays].bar;
+  uint64_t ways = Ballot(LaneIndex() < kWays);
+#pragma unroll
+  for (int bit = UINT8_MAX + 1; bit != 0; bit /= 2) {
+    const uint64_t lower = Ballot((bar & bit) == 0) & ways;
+    if (lower != 0) ways = lower;
+  }
+  return LowestOne(ways);
+}
+
+// Lets each row without a copy challenge the weakest holder. It changes `memory` alone.
+SW_WAVE_FN void ElectHolders(const CacheEntry* entries, int members, SetMemory& memory) {
+  int weakest = WeakestWay(memory);
+  for (int first = 0; first < members; first += kWaveSize) {
+    const int member = first + LaneIndex();
+    const CacheEntry entry = member < members ? entries[member] : CacheEntry{};
+    bool waiting = entry.way == 0;
+    while (const uint64_t strong = Ballot(waiting && entry.uses >= memory.holders[weakest].bar)) {
+      WaveBarrier();
+      if (LaneIndex() == LowestOne(strong)) {
+        memory.holders[weakest] = {member, entry.uses + kMargin};
+        waiting = false;
+      }
+      WaveBarrier();
+      weakest = WeakestWay(memory);
+    }
+  }
+}
+
+template <class Word>
+SW_WAVE_FN void CopyWords(const std::byte* from, int64_t bytes, std::byte* to) {
+  constexpr int64_t kBytes = sizeof(Word);
+  for (int64_t at = LaneIndex() * kBytes; at < bytes; at += kWaveSize * kBytes) {
+    *reinterpret_cast<Word*>(to + at) = *reinterpret_cast<const Word*>(from + at);
+  }
+}
+
+SW_WAVE_FN void CopyRow(const SweepPlan& plan, int64_t row, int way) {
+  const std::byte* const from = plan.rows + row * plan.row_bytes;
+  std::byte* const to = CopyIn(plan.cache, row, way, plan.row_bytes);
+  if (plan.row_bytes % sizeof(Quad) == 0) {
+    CopyWords<Vector<uint32_t, 4>>(from, plan.row_bytes, to);
+  } else if (plan.row_bytes % sizeof(uint32_t) == 0) {
+    CopyWords<uint32_t>(from, plan.row_bytes, to);
+  } else {
+    CopyWords<uint8_t>(from, plan.row_bytes, to);
+  }
+}
+
+SW_WAVE_FN void SweepSet(const SweepPlan& plan, int64_t set, SetMemory& memory) {
+  CacheEntry* const entries = plan.cache.entries + set * plan.cache.set_rows;
+  const auto members = static_cast<int>(plan.cache.set_rows);
+  const int missed_uses = SurveySet(entries, members, memory);
+  const int way = LaneIndex() % kWays;
+  const int old_member = memory.holders[way].member;
+  ElectHolders(entries, members, memory);
+  WaveBarrier();
+
+  const int new_member = memory.holders[way].member;
+  const bool changed = LaneIndex() < kWays && new_member != old_member;
+  if (changed && old_member != Holder::kNobody) entries[old_member].way = 0;
+  if (changed) entries[new_member].way = way + 1;
+  for (uint64_t ways = Ballot(changed); ways != 0; ways &= ways - 1) {
+    const int next = LowestOne(ways);
+    CopyRow(plan, memory.holders[next].member * plan.cache.set_count + set, next + 1);
+  }
+  if (missed_uses < kForgetAt) return;
+  for (int member = LaneIndex(); member < members; member += kWaveSize) entries[member].uses /= 2;
+}
+
+SW_WAVE_FN void SweepSets(const SweepArguments& arguments, SweepShared& shared) {
+  const SweepPlan& plan =
+      arguments.sweeps[FindOwner(arguments.sweeps, arguments.sweep_count, BlockIndex())];
+  const int wave = ThreadIndex() / kWaveSize;
+  const int number = (BlockIndex() - plan.first_block) * (kThreads / kWaveSize) + wave;
+  if (number >= plan.set_count) return;
+  SweepSet(plan, (plan.first_set + number) % plan.cache.set_count, shared.sets[wave]);
+}
+
+}  // namespace sidewarp::kernels::wave::lookup
+
+#endif  // SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_H_
