@@ -25,6 +25,7 @@ _PARTS = (
     "mma",
     "decode",
     "lookup",
+    "host",
     "grpc",
     "lane",
     "python",
@@ -41,7 +42,7 @@ def main():
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1, help="for each run of served calls")
-    parser.add_argument("--table-rows", type=int, help="of each of the 26 served tables")
+    parser.add_argument("--table-rows", type=int, help="of each of the 26 served or host tables")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(_PARTS):
@@ -60,6 +61,7 @@ def main():
             "mma": ("The mma.sync kernel", lambda: attention_bench.mma_rows(harness(mma_device))),
             "decode": ("KV cache kernels", lambda: decode_bench.rows(harness())),
             "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),
+            "host": ("Host tables", lambda: lookup_bench.host_rows(harness(), args.table_rows)),
             "grpc": ("Served over gRPC", served.grpc_rows),
             "lane": ("Served on the lane", served.lane_rows),
             "python": ("Served to Python", served.python_rows),

@@ -1,23 +1,34 @@
-"""Embedding lookups beside PyTorch's `embedding_bag` and, on a GPU, the random-row ceiling.
+"""Embedding lookups beside their peers and, on a GPU, the random-row ceiling.
 
 The bytes of a lookup are the rows that it reads plus the output that it writes.
 """
 
 import ctypes
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from harness import Harness
+from lookup_peers import peers_for
+from lookup_tables import (
+    DIM,
+    FBGEMM_INT4,
+    FBGEMM_INT8,
+    FLOAT16,
+    INT4,
+    INT8,
+    TABLES,
+    Lookup,
+    Tables,
+    random_tables,
+)
 from report import Row
 
-_TABLES = 26
-_DIM = 128
-_ROW_BYTES = _DIM * torch.float16.itemsize
 _GPU_TABLE_ROWS = 4 << 20
-_CPU_TABLE_ROWS = 150_000
+_CPU_TABLE_ROWS = 1 << 18
 _CEILING_DRAWS = 16 << 20
-_OURS, _TORCH, _CEILING = "ours", "PyTorch embedding_bag", "random 256-byte rows"
+_LEARNING_LOOKUPS = 300
 
 
 @dataclass(frozen=True)
@@ -25,114 +36,113 @@ class _Shape:
     batch: int
     bag_ids: int
     zipf: float | None = None
-    beside_ceiling: bool = False
 
     def __str__(self) -> str:
         spread = "uniform" if self.zipf is None else f"Zipf {self.zipf}"
-        return f"{_TABLES} tables, batch {self.batch}, bags of {self.bag_ids}, {spread}"
+        return f"batch {self.batch}, bags of {self.bag_ids}, {spread}"
+
+    def gigabytes(self, tables: Tables) -> float:
+        bag_bytes = self.bag_ids * tables.format.row_bytes + DIM * torch.float16.itemsize
+        return TABLES * self.batch * bag_bytes / 1e9
 
 
-_SHAPES = (
-    _Shape(batch=8192, bag_ids=20, beside_ceiling=True),
-    _Shape(batch=8192, bag_ids=20, zipf=1.05),
-    _Shape(batch=64, bag_ids=20),
-    _Shape(batch=8192, bag_ids=1),
-)
-
-
-class _Call(ctypes.Structure):
-    """`LookupCall` of native/lookup.cc."""
-
-    _fields_ = (
-        ("tables", ctypes.c_void_p),
-        *((name, ctypes.c_int64) for name in ("table_count", "row_count", "dim", "batch")),
-        *((name, ctypes.c_void_p) for name in ("offsets", "host_offsets", "ids", "out", "report")),
-    )
+_UNIFORM = _Shape(batch=8192, bag_ids=20)
+_SKEWED = _Shape(batch=8192, bag_ids=20, zipf=1.05)
+_SHAPES = (_UNIFORM, _SKEWED, _Shape(batch=64, bag_ids=20), _Shape(batch=8192, bag_ids=1))
 
 
 def rows(harness: Harness) -> Iterator[Row]:
     torch.manual_seed(0)
-    table_rows = _CPU_TABLE_ROWS
+    row_count = _CPU_TABLE_ROWS
     if harness.on_gpu:
         free_bytes, _ = torch.cuda.mem_get_info(harness.device)
-        table_rows = min(_GPU_TABLE_ROWS, free_bytes // 2 // (_TABLES * _ROW_BYTES))
-    tables = torch.empty(_TABLES, table_rows, _DIM, dtype=torch.float16, device=harness.device)
-    for table in tables:
-        table.uniform_(-1, 1)
-    for shape in _SHAPES:
-        yield from _measure(harness, tables, shape)
+        row_count = min(_GPU_TABLE_ROWS, free_bytes // 2 // (TABLES * FLOAT16.row_bytes))
+    with random_tables(harness, FLOAT16, row_count) as tables:
+        for shape in _SHAPES:
+            yield from _measure(tables, shape)
+    del tables
+    for row_format in (INT8, INT4) if harness.on_gpu else (FBGEMM_INT8, FBGEMM_INT4):
+        with random_tables(harness, row_format, row_count) as tables:
+            yield from _measure(tables, _UNIFORM)
+        del tables
 
 
-def _measure(harness: Harness, tables: torch.Tensor, shape: _Shape) -> Iterator[Row]:
+def host_rows(harness: Harness, row_count: int | None) -> Iterator[Row]:
+    """Tables in host memory, with a cache of a tenth of their rows and without one."""
+    if not harness.on_gpu:
+        print("skipped: only a GPU has a cache of rows")
+        return
+    torch.manual_seed(0)
+    shape, rounds, row_count = _SKEWED, 7, row_count or _GPU_TABLE_ROWS
+    with random_tables(harness, FLOAT16, row_count, in_host_memory=True) as tables:
+        tables.add_caches(row_count // 10)
+        draw = _id_source(tables, shape)
+        cached = Lookup(tables, shape.batch, shape.bag_ids, use_caches=True)
+        plain = Lookup(tables, shape.batch, shape.bag_ids)
+        for _ in range(_LEARNING_LOOKUPS):
+            cached(draw(1))
+        cached.take_hit_rate()
+        id_sets = {lookup: draw(rounds + 1) for lookup in (cached, plain)}
+        contenders = {"ours": _each(cached, id_sets[cached]), "none": _each(plain, id_sets[plain])}
+        seconds = harness.median_seconds(contenders, rounds)
+        for lookup, ids in id_sets.items():
+            tables.check(ids[-1], lookup.out)
+        speeds = {name: shape.gigabytes(tables) / time for name, time in seconds.items()}
+        case = f"{shape}, {cached.take_hit_rate():.1%} hits"
+        yield Row(case, "GB/s", speeds["ours"], "the same without a cache", speeds["none"])
+
+
+def _measure(tables: Tables, shape: _Shape) -> Iterator[Row]:
+    harness = tables.harness
     rounds = 21 if harness.on_gpu else 5
-    # A set for each launch and its warm-up. The peer has its own: neither warms the other.
-    our_ids, peer_ids = _draw_ids(tables, shape, sets=2 * (rounds + 1)).chunk(2)
-    out = torch.full(
-        (shape.batch, _TABLES, _DIM), torch.nan, dtype=tables.dtype, device=tables.device
-    )
-    contenders = {
-        _OURS: _our_lookup(harness, tables, our_ids, out),
-        _TORCH: _torch_lookup(tables, peer_ids),
-    }
-    moved = dict.fromkeys(contenders, _TABLES * shape.batch * (shape.bag_ids + 1) * _ROW_BYTES)
-    if harness.on_gpu and shape.beside_ceiling:
-        contenders[_CEILING] = _ceiling(harness, tables)
-        moved[_CEILING] = _CEILING_DRAWS * _ROW_BYTES
+    # A set for each launch and its warm-up. Each peer has its own: none warms another.
+    draw = functools.partial(_id_source(tables, shape), rounds + 1)
+    lookup, our_ids = Lookup(tables, shape.batch, shape.bag_ids), draw()
+    contenders = {"ours": _each(lookup, our_ids)}
+    results = [(our_ids[-1], lambda: lookup.out)]
+    for name, peer in peers_for(tables).items():
+        id_sets = draw()
+        contenders[name], result = peer(tables, id_sets)
+        results.append((id_sets[-1], result))
+    moved = dict.fromkeys(contenders, shape.gigabytes(tables))
+    if harness.on_gpu and shape == _UNIFORM:
+        name = f"random {tables.format.row_bytes}-byte rows"
+        contenders[name] = _ceiling(tables)
+        moved[name] = _CEILING_DRAWS * tables.format.row_bytes / 1e9
 
     seconds = harness.median_seconds(contenders, rounds)
-    for index, (table, ids) in enumerate(zip(tables, our_ids[-1], strict=True)):
-        torch.testing.assert_close(out[:, index], table[ids].float().sum(dim=1).half())
+    for ids, result in results:
+        tables.check(ids, result())
 
-    speeds = {name: moved[name] / seconds[name] / 1e9 for name in contenders}
-    ours = speeds.pop(_OURS)
+    speeds = {name: moved[name] / seconds[name] for name in contenders}
+    ours = speeds.pop("ours")
     for name, speed in speeds.items():
-        yield Row(str(shape), "GB/s", ours, name, speed)
+        yield Row(f"{tables.format.name}, {shape}", "GB/s", ours, name, speed)
 
 
-def _draw_ids(tables: torch.Tensor, shape: _Shape, sets: int) -> torch.Tensor:
-    """Returns int32 [sets, tables, batch, ids of a bag]."""
-    size = (sets, _TABLES, shape.batch, shape.bag_ids)
-    table_rows, device = tables.shape[1], tables.device
+def _id_source(tables: Tables, shape: _Shape) -> Callable[[int], torch.Tensor]:
+    """Returns a function that draws int32 [sets, tables, batch, ids of a bag]."""
+    size = (TABLES, shape.batch, shape.bag_ids)
+    row_count, device = tables.rows.shape[1], tables.harness.device
     if shape.zipf is None:
-        return torch.randint(table_rows, size, dtype=torch.int32, device=device)
-    mass = torch.arange(1, table_rows + 1, dtype=torch.float64, device=device).pow(-shape.zipf)
+        return lambda sets: torch.randint(
+            row_count, (sets, *size), dtype=torch.int32, device=device
+        )
+    mass = torch.arange(1, row_count + 1, dtype=torch.float64, device=device).pow(-shape.zipf)
     bounds = (mass.cumsum(0) / mass.sum())[:-1].float()
-    ranks = torch.bucketize(torch.rand(size, device=device), bounds, out_int32=True)
     # Popular rows are scattered over a real table.
-    return torch.randperm(table_rows, dtype=torch.int32, device=device)[ranks]
-
-
-def _our_lookup(
-    harness: Harness, tables: torch.Tensor, id_sets: torch.Tensor, out: torch.Tensor
-) -> Callable[[], object]:
-    _, _, batch, bag_ids = id_sets.shape
-    host_offsets = torch.arange(_TABLES * batch + 1) * bag_ids
-    offsets = host_offsets.to(tables.device)
-    report = torch.tensor([-1, 0, 0, 0, 0], pin_memory=harness.on_gpu)
-    unused = iter(id_sets)
-
-    def run() -> None:
-        pointers = (t.data_ptr() for t in (offsets, host_offsets, next(unused), out, report))
-        call = _Call(tables.data_ptr(), *tables.shape, batch, *pointers)
-        harness.call("sw_lookup", ctypes.byref(call))
-
-    return run
-
-
-def _torch_lookup(tables: torch.Tensor, id_sets: torch.Tensor) -> Callable[[], object]:
-    _, _, batch, bag_ids = id_sets.shape
-    offsets = torch.arange(batch, dtype=torch.int32, device=tables.device) * bag_ids
-    unused = iter([list(zip(tables, ids.flatten(1), strict=True)) for ids in id_sets])
-    return lambda: [
-        torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum")
-        for table, ids in next(unused)
+    row_of_rank = torch.randperm(row_count, dtype=torch.int32, device=device)
+    return lambda sets: row_of_rank[
+        torch.bucketize(torch.rand((sets, *size), device=device), bounds, out_int32=True)
     ]
 
 
-def _ceiling(harness: Harness, tables: torch.Tensor) -> Callable[[], object]:
-    arguments = (
-        ctypes.c_void_p(tables.data_ptr()),
-        ctypes.c_int64(tables.nbytes // _ROW_BYTES),
-        ctypes.c_int64(_CEILING_DRAWS),
-    )
-    return lambda: harness.call("sw_read_random_rows", *arguments)
+def _each(lookup: Lookup, id_sets: torch.Tensor) -> Callable[[], object]:
+    unused = iter(id_sets)
+    return lambda: lookup(next(unused))
+
+
+def _ceiling(tables: Tables) -> Callable[[], object]:
+    sizes = (TABLES * tables.rows.shape[1], tables.format.row_bytes, _CEILING_DRAWS)
+    arguments = (ctypes.c_void_p(tables.rows.data_ptr()), *map(ctypes.c_int64, sizes))
+    return lambda: tables.harness.call("sw_read_random_rows", *arguments)
