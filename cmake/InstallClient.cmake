@@ -17,7 +17,9 @@ block()
   install(FILES
       ${PROJECT_SOURCE_DIR}/common/sidewarp/dtype.h
       ${PROJECT_SOURCE_DIR}/common/sidewarp/narrow_float.h
+      ${PROJECT_SOURCE_DIR}/common/sidewarp/row_format.h
       ${PROJECT_SOURCE_DIR}/common/sidewarp/shape.h
+      ${PROJECT_SOURCE_DIR}/common/sidewarp/table_spec.h
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/sidewarp)
 
   install(EXPORT sidewarp_targets NAMESPACE sidewarp:: FILE sidewarp-targets.cmake DESTINATION ${package_dir})

@@ -4,6 +4,7 @@ add_library(sidewarp_common STATIC
   sidewarp/narrow_float.cc
   sidewarp/shape.cc
   sidewarp/spin.cc
+  sidewarp/table_spec.cc
   sidewarp/unix_socket.cc)
 target_include_directories(sidewarp_common PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(sidewarp_common PUBLIC
@@ -14,7 +15,9 @@ target_link_libraries(sidewarp_common PUBLIC
 add_library(sidewarp_formats STATIC
   sidewarp/input_file.cc
   sidewarp/npy.cc
-  sidewarp/safetensors.cc)
+  sidewarp/safetensors.cc
+  sidewarp/table_file_writer.cc
+  sidewarp/table_files.cc)
 target_link_libraries(sidewarp_formats
   PUBLIC sidewarp_common
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

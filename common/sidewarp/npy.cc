@@ -15,7 +15,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "sidewarp/input_file.h"
 #include "sidewarp/narrow_float.h"
 #include "sidewarp/status_macros.h"
 
@@ -23,15 +22,6 @@ namespace sidewarp {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-
-struct Header {
-  char kind = 0;     // 'f', 'i', 'u' or 'b'.
-  size_t width = 0;  // Of an element in the file.
-  bool big_endian = false;
-  bool fortran_order = false;
-  Shape shape;
-  size_t data_offset = 0;
-};
 
 // What follows `key` and its colon in the text of a Python dict. Empty if it is not there.
 std::string_view ValueOf(std::string_view dict, std::string_view key) {
@@ -53,7 +43,7 @@ std::optional<Shape> ParseShape(std::string_view text) {
 }
 
 // `text` starts with the value of "descr", such as '<f4'.
-absl::Status ParseType(const InputFile& file, std::string_view text, Header& header) {
+absl::Status ParseType(const InputFile& file, std::string_view text, NpyHeader& header) {
   if (text.starts_with('[')) return file.Error("has named fields; save one of them by itself");
   text.remove_prefix(1);
   const std::string_view descr = text.substr(0, text.find_first_of("'\""));
@@ -77,7 +67,7 @@ absl::Status ParseType(const InputFile& file, std::string_view text, Header& hea
                                  "; save it again after .astype('float32')"));
 }
 
-absl::StatusOr<Header> ReadHeader(const InputFile& file) {
+absl::StatusOr<NpyHeader> ReadHeader(const InputFile& file) {
   SW_ASSIGN_OR_RETURN(const std::string start, file.ReadUpTo(0, 12));
   if (start.starts_with("PK\x03\x04")) {
     return file.Error(
@@ -85,6 +75,9 @@ absl::StatusOr<Header> ReadHeader(const InputFile& file) {
   }
   if (start.starts_with("\x80")) {
     return file.Error("is a Python pickle, which is never loaded; save the array with numpy.save");
+  }
+  if (!start.starts_with(kMagic) && start.size() > 8 && start[8] == '{') {
+    return file.Error("seems to be a safetensors file; give it without a table's name");
   }
   if (!start.starts_with(kMagic)) {
     return file.Error("is not a .npy file; save the array with numpy.save");
@@ -98,7 +91,7 @@ absl::StatusOr<Header> ReadHeader(const InputFile& file) {
   const size_t dict_offset = version == 1 ? 10 : 12;
   uint32_t dict_size = 0;
   std::memcpy(&dict_size, &start[8], dict_offset - 8);
-  Header header = {.data_offset = dict_offset + dict_size};
+  NpyHeader header = {.data_offset = dict_offset + dict_size};
   if (header.data_offset > file.size()) return truncated;
   SW_ASSIGN_OR_RETURN(const std::string dict, file.ReadUpTo(dict_offset, dict_size));
 
@@ -114,17 +107,17 @@ absl::StatusOr<Header> ReadHeader(const InputFile& file) {
   return header;
 }
 
-std::vector<std::byte> ToRowMajor(const std::vector<std::byte>& columns, const Header& header) {
-  const Shape& shape = header.shape;
-  Shape strides(shape.size(), static_cast<int64_t>(header.width));
+std::vector<std::byte> ToRowMajor(const std::vector<std::byte>& columns, const Shape& shape,
+                                  size_t width) {
+  Shape strides(shape.size(), static_cast<int64_t>(width));
   for (size_t axis = 1; axis < shape.size(); ++axis) {
     strides[axis] = strides[axis - 1] * shape[axis - 1];
   }
   std::vector<std::byte> rows(columns.size());
   Shape index(shape.size(), 0);
   int64_t from = 0;
-  for (size_t to = 0; to < rows.size(); to += header.width) {
-    std::memcpy(&rows[to], &columns[from], header.width);
+  for (size_t to = 0; to < rows.size(); to += width) {
+    std::memcpy(&rows[to], &columns[from], width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       from += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -149,33 +142,37 @@ void ConvertElements(std::vector<std::byte>& bytes, size_t width, Convert conver
   bytes = std::move(converted);
 }
 
-absl::StatusOr<DType> ToDType(const InputFile& file, const Header& header,
-                              std::vector<std::byte>& bytes) {
+DType TypeToRead(const NpyHeader& header, bool keep_bytes) {
   if (header.kind == 'b') return DType::kBool;
-  if (header.kind == 'f') {
-    if (header.width == 8) {
-      ConvertElements(bytes, 8,
-                      [](uint64_t b) { return static_cast<float>(std::bit_cast<double>(b)); });
-    }
-    return header.width == 2 ? DType::kFloat16 : DType::kFloat32;
+  if (header.kind == 'f') return header.width == 2 ? DType::kFloat16 : DType::kFloat32;
+  if (header.kind == 'u' && header.width == 1 && keep_bytes) return DType::kUint8;
+  return header.kind == 'i' && header.width == 4 ? DType::kInt32 : DType::kInt64;
+}
+
+// False if a number does not fit.
+bool ConvertTo(DType dtype, const NpyHeader& header, std::vector<std::byte>& bytes) {
+  if (header.kind == 'f' && header.width == 8) {
+    ConvertElements(bytes, 8,
+                    [](uint64_t b) { return static_cast<float>(std::bit_cast<double>(b)); });
   }
   const bool is_signed = header.kind == 'i';
-  if (is_signed && header.width >= 4) return header.width == 4 ? DType::kInt32 : DType::kInt64;
+  if (dtype != DType::kInt64 || (is_signed && header.width == 8)) return true;
   const size_t spare_bits = is_signed ? 64 - 8 * header.width : 0;
   bool fits = true;
   ConvertElements(bytes, header.width, [&](uint64_t bits) {
     fits = fits && bits <= INT64_MAX;
     return static_cast<int64_t>(bits << spare_bits) >> spare_bits;
   });
-  if (!fits) return file.Error("holds a uint64 that is too large for int64");
-  return DType::kInt64;
+  return fits;
 }
+
+size_t CountRows(const Shape& shape) { return shape.empty() ? 1 : shape[0]; }
 
 }  // namespace
 
-absl::StatusOr<NpyArray> ReadNpy(const std::string& path) {
-  SW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  SW_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
+absl::StatusOr<NpyFile> NpyFile::Open(const std::string& path, bool keep_bytes) {
+  SW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  SW_ASSIGN_OR_RETURN(const NpyHeader header, ReadHeader(file));
   const std::optional<size_t> count = ByteSize(DType::kBool, header.shape);
   if (!count) return file.Error(absl::StrCat("has the impossible shape ", ShapeText(header.shape)));
   const size_t size = *count * header.width;
@@ -184,15 +181,37 @@ absl::StatusOr<NpyArray> ReadNpy(const std::string& path) {
                                    ": its shape ", ShapeText(header.shape), " calls for ", size,
                                    " bytes of data, and it has ", present));
   }
+  return NpyFile(std::move(file), header, TypeToRead(header, keep_bytes));
+}
 
-  NpyArray array = {.shape = header.shape, .bytes = std::vector<std::byte>(size)};
-  SW_RETURN_IF_ERROR(file.Read(header.data_offset, array.bytes));
-  for (size_t at = 0; header.big_endian && at < size; at += header.width) {
-    std::ranges::reverse(std::span(array.bytes).subspan(at, header.width));
+absl::StatusOr<std::vector<std::byte>> NpyFile::ReadRows(size_t first, size_t count) const {
+  if (count == 0) return std::vector<std::byte>();
+  const size_t rows = CountRows(shape());
+  const size_t row_bytes = (file_.size() - header_.data_offset) / rows;
+  std::vector<std::byte> bytes(count * row_bytes);
+  // In Fortran order, each element of a row lies in a column of its own.
+  const size_t unit = header_.fortran_order && count < rows ? header_.width : row_bytes;
+  for (size_t at = 0; at < row_bytes; at += unit) {
+    SW_RETURN_IF_ERROR(file_.Read(header_.data_offset + at * rows + first * unit,
+                                  std::span(bytes).subspan(at * count, unit * count)));
   }
-  if (header.fortran_order) array.bytes = ToRowMajor(array.bytes, header);
-  SW_ASSIGN_OR_RETURN(array.dtype, ToDType(file, header, array.bytes));
-  return array;
+  for (size_t at = 0; header_.big_endian && at < bytes.size(); at += header_.width) {
+    std::ranges::reverse(std::span(bytes).subspan(at, header_.width));
+  }
+  if (header_.fortran_order && shape().size() > 1) {
+    Shape part = shape();
+    part[0] = static_cast<int64_t>(count);
+    bytes = ToRowMajor(bytes, part, header_.width);
+  }
+  if (!ConvertTo(dtype_, header_, bytes))
+    return Error("holds a uint64 that is too large for int64");
+  return bytes;
+}
+
+absl::StatusOr<NpyArray> ReadNpy(const std::string& path) {
+  SW_ASSIGN_OR_RETURN(const NpyFile file, NpyFile::Open(path));
+  SW_ASSIGN_OR_RETURN(std::vector<std::byte> bytes, file.ReadRows(0, CountRows(file.shape())));
+  return NpyArray{file.dtype(), file.shape(), std::move(bytes)};
 }
 
 absl::Status WriteNpy(const std::string& path, DType dtype, const Shape& shape,

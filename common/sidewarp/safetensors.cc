@@ -8,7 +8,6 @@
 #include <string_view>
 #include <tuple>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "sidewarp/status_macros.h"
 
@@ -18,14 +17,14 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
-constexpr size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+constexpr std::pair<std::string_view, DType> kTypeNames[] = {
+    {"F32", DType::kFloat32},        {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
+    {"F8_E4M3", DType::kFloat8E4M3}, {"I32", DType::kInt32},   {"I64", DType::kInt64},
+    {"BOOL", DType::kBool},          {"U8", DType::kUint8}};
 
 std::optional<DType> DTypeNamed(std::string_view name) {
-  constexpr std::pair<std::string_view, DType> kNames[] = {
-      {"F32", DType::kFloat32},        {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
-      {"F8_E4M3", DType::kFloat8E4M3}, {"I32", DType::kInt32},   {"I64", DType::kInt64},
-      {"BOOL", DType::kBool}};
-  for (const auto& [known, dtype] : kNames) {
+  for (const auto& [known, dtype] : kTypeNames) {
     if (name == known) return dtype;
   }
   return std::nullopt;
@@ -42,12 +41,12 @@ std::string_view Diagnose(std::string_view start) {
            "safetensors.torch.save_file instead";
   }
   if (start.starts_with("\x93NUMPY")) {
-    return "is a .npy file; save the array with safetensors.numpy.save_file instead";
+    return "is a .npy file; give it a name that ends in .npy";
   }
   if (start.starts_with("version https://git-lfs")) {
     return "is a Git LFS pointer; fetch the real file with `git lfs pull`";
   }
-  if (start.starts_with("{")) return "is JSON, perhaps an index; name a .safetensors file instead";
+  if (start.starts_with("{")) return "is JSON, perhaps an index; give it a name that ends in .json";
   return "is not a safetensors file, which starts with a length and a JSON header";
 }
 
@@ -72,8 +71,7 @@ std::optional<Shape> NaturalNumbers(const Json& object, const char* key) {
 }
 
 // In the order of their data.
-absl::StatusOr<std::vector<Claim>> ParseClaims(const InputFile& file, const std::string& text) {
-  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+absl::StatusOr<std::vector<Claim>> ParseClaims(const InputFile& file, const Json& header) {
   if (!header.is_object()) return file.Error("its header is not valid JSON; the file is damaged");
   std::vector<Claim> claims;
   for (const auto& [name, fields] : header.items()) {
@@ -94,16 +92,6 @@ absl::StatusOr<std::vector<Claim>> ParseClaims(const InputFile& file, const std:
   }
   std::ranges::stable_sort(claims, {}, [](const Claim& c) { return std::tie(c.begin, c.end); });
   return claims;
-}
-
-std::optional<std::string_view> TorchRecTable(std::string_view name) {
-  constexpr std::string_view kBefore = "embedding_bags.";
-  constexpr std::string_view kAfter = ".weight";
-  const size_t at = name.rfind(kBefore);
-  if (at == std::string_view::npos || (at > 0 && name[at - 1] != '.')) return std::nullopt;
-  name.remove_prefix(at + kBefore.size());
-  if (name.size() <= kAfter.size() || !name.ends_with(kAfter)) return std::nullopt;
-  return name.substr(0, name.size() - kAfter.size());
 }
 
 }  // namespace
@@ -127,8 +115,14 @@ absl::Status SafetensorsFile::ReadHeader() {
     return file_.Error(absl::StrFormat("is truncated: it has %d bytes, and its header needs %d",
                                        file_.size(), data_start));
   }
-  SW_ASSIGN_OR_RETURN(const std::string header, file_.ReadUpTo(kLengthBytes, header_size));
+  SW_ASSIGN_OR_RETURN(const std::string text, file_.ReadUpTo(kLengthBytes, header_size));
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   SW_ASSIGN_OR_RETURN(const std::vector<Claim> claims, ParseClaims(file_, header));
+  if (const auto metadata = header.find("__metadata__"); metadata != header.end()) {
+    for (const auto& [key, value] : metadata->items()) {
+      if (value.is_string()) metadata_[key] = value.get<std::string>();
+    }
+  }
 
   const Claim* previous = nullptr;
   for (const Claim& claim : claims) {
@@ -150,11 +144,8 @@ absl::Status SafetensorsFile::ReadHeader() {
       }
       previous = &claim;
     }
-    if (dtype) {
-      tensors_.push_back({claim.name, *dtype, claim.shape, size, data_start + claim.begin});
-    } else {
-      unsupported_.push_back({claim.name, claim.dtype, claim.shape});
-    }
+    tensors_.push_back({claim.name, dtype ? std::string(NameOf(*dtype)) : claim.dtype, dtype,
+                        claim.shape, size, data_start + claim.begin});
   }
   return absl::OkStatus();
 }
@@ -168,44 +159,8 @@ absl::Status SafetensorsFile::Read(const Entry& tensor, size_t offset,
   return file_.Read(tensor.file_offset + offset, into);
 }
 
-absl::StatusOr<std::vector<SafetensorsFile::Entry>> EmbeddingTables(const SafetensorsFile& file) {
-  const auto not_a_table = [&](std::string_view name, std::string_view dtype, const Shape& shape) {
-    return file.file_.Error(absl::StrFormat(
-        "tensor '%s' is %s %s; a table has two axes and is float32, float16 or bfloat16", name,
-        dtype, ShapeText(shape)));
-  };
-  for (const auto& tensor : file.unsupported_) {
-    if (tensor.shape.size() == 2 || TorchRecTable(tensor.name)) {
-      return not_a_table(tensor.name, tensor.dtype, tensor.shape);
-    }
-  }
-
-  std::vector<SafetensorsFile::Entry> tables;
-  absl::flat_hash_map<std::string_view, std::string_view> sources;
-  for (const SafetensorsFile::Entry& tensor : file.tensors()) {
-    const std::optional<std::string_view> torchrec = TorchRecTable(tensor.name);
-    const bool matrix = tensor.shape.size() == 2;
-    const bool servable =
-        matrix && (tensor.dtype == DType::kFloat32 || tensor.dtype == DType::kFloat16 ||
-                   tensor.dtype == DType::kBFloat16);
-    if (!servable) {
-      // Biases, counters, positions and masks are no tables, and are passed over.
-      if (!torchrec && !(matrix && tensor.dtype == DType::kFloat8E4M3)) continue;
-      return not_a_table(tensor.name, NameOf(tensor.dtype), tensor.shape);
-    }
-    const std::string_view name = torchrec.value_or(tensor.name);
-    if (const auto [first, is_new] = sources.emplace(name, tensor.name); !is_new) {
-      return file.file_.Error(absl::StrFormat("tensors '%s' and '%s' both name the table '%s'",
-                                              first->second, tensor.name, name));
-    }
-    tables.push_back(tensor);
-    tables.back().name = name;
-  }
-  if (tables.empty()) {
-    return file.file_.Error(
-        "holds no table; a table has two axes and is float32, float16 or bfloat16");
-  }
-  return tables;
+std::string_view SafetensorsName(DType dtype) {
+  return std::ranges::find(kTypeNames, dtype, [](const auto& type) { return type.second; })->first;
 }
 
 }  // namespace sidewarp

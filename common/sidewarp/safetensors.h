@@ -3,11 +3,14 @@
 #define SIDEWARP_SAFETENSORS_H_
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sidewarp/dtype.h"
@@ -18,9 +21,12 @@ namespace sidewarp {
 
 class SafetensorsFile {
  public:
+  static constexpr size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
   struct Entry {
     std::string name;
-    DType dtype = DType::kFloat32;
+    std::string type_name;
+    std::optional<DType> dtype;  // A tensor of another type does no harm unless it is wanted.
     Shape shape;
     size_t size = 0;  // In bytes.
     size_t file_offset = 0;
@@ -29,34 +35,26 @@ class SafetensorsFile {
   // Checks the header against the file. Every error names the file and the cause.
   static absl::StatusOr<SafetensorsFile> Open(const std::string& path);
 
-  // The tensors whose type is a DType, in the order of their data.
+  // In the order of their data.
   const std::vector<Entry>& tensors() const { return tensors_; }
+  const absl::flat_hash_map<std::string, std::string>& metadata() const { return metadata_; }
 
   // Fills `into` from `offset` bytes into the tensor. May be called from any thread.
   absl::Status Read(const Entry& tensor, size_t offset, std::span<std::byte> into) const;
 
+  absl::Status Error(std::string_view problem) const { return file_.Error(problem); }
+
  private:
-  friend absl::StatusOr<std::vector<Entry>> EmbeddingTables(const SafetensorsFile& file);
-
-  // A tensor of another type, which does no harm unless it is wanted.
-  struct Unsupported {
-    std::string name;
-    std::string dtype;
-    Shape shape;
-  };
-
   explicit SafetensorsFile(InputFile file) : file_(std::move(file)) {}
   absl::Status ReadHeader();
 
   InputFile file_;
   std::vector<Entry> tensors_;
-  std::vector<Unsupported> unsupported_;
+  absl::flat_hash_map<std::string, std::string> metadata_;
 };
 
-// The tensors with two axes and of type float32, float16 or bfloat16, named as tables: TorchRec's
-// "embedding_bags.<table>.weight", under any prefix, becomes "<table>". It is an error if there is
-// none, or if something that looks like a table cannot be served.
-absl::StatusOr<std::vector<SafetensorsFile::Entry>> EmbeddingTables(const SafetensorsFile& file);
+// As a header spells it.
+std::string_view SafetensorsName(DType dtype);
 
 }  // namespace sidewarp
 

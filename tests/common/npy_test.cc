@@ -18,15 +18,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-std::string NpyBytes(const std::string& descr, const std::string& shape, const std::string& data,
-                     bool fortran = false, char version = 1) {
-  const std::string dict = "{'descr': " + descr +
-                           ", 'fortran_order': " + (fortran ? "True" : "False") +
-                           ", 'shape': " + shape + ", }\n";
-  const std::string size = BytesOf<uint64_t>({dict.size()}).substr(0, version == 1 ? 2 : 4);
-  return std::string("\x93NUMPY") + version + '\0' + size + dict + data;
-}
-
 absl::StatusOr<NpyArray> Parse(const std::string& bytes) {
   const ScratchFolder folder;
   return ReadNpy(folder.Write("array.npy", bytes));

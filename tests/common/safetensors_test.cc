@@ -6,6 +6,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sidewarp/status_macros.h"
+#include "sidewarp/table_files.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
@@ -15,23 +16,16 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-std::string Claim(const std::string& name, const std::string& dtype, const std::string& shape,
-                  const std::string& offsets) {
-  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
-         R"(],"data_offsets":[)" + offsets + "]}";
-}
-
 std::string FileOf(const std::string& claims) {
   return SafetensorsBytes("{" + claims + "}  ", BytesOf<float>({0, 1, 2, 3, 4, 5, 6, 7}));
 }
 
 absl::StatusOr<std::vector<std::string>> TableNames(const std::string& bytes) {
   const ScratchFolder folder;
-  SW_ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder.Write("model.bin", bytes)));
-  SW_ASSIGN_OR_RETURN(const auto tables, EmbeddingTables(file));
+  SW_ASSIGN_OR_RETURN(const auto tables, OpenTableFiles({{folder.Write("model.bin", bytes)}}));
   std::vector<std::string> names;
   names.reserve(tables.size());
-  for (const SafetensorsFile::Entry& table : tables) names.push_back(table.name);
+  for (const TableSource& table : tables) names.push_back(table.spec.name);
   return names;
 }
 
@@ -87,6 +81,11 @@ TEST(SafetensorsTest, ErrorsNameTheFileAndTheCause) {
       {FileOf(table + "," + Claim("u", "F32", "1,1", "4,8")), "'t' and 'u' overlap"},
       {FileOf(Claim("t", "F64", "2,2", "0,32")), "tensor 't' is F64 [2, 2]"},
       {FileOf(Claim("embedding_bags.t.weight", "I32", "2,4", "0,32")), "is int32 [2, 4]"},
+      {FileOf(Claim("t", "U8", "2,16", "0,32")), "name the format of its packed rows"},
+      {FileOf(Claim("t", "F32", "8,0", "0,0")), "a row has from 1"},
+      {FileOf(table + "," + Claim("t.keys", "I64", "0", "0,0")), "it must be int64 [2]"},
+      {FileOf(R"("__metadata__":{"sidewarp.tables":"{\"t\":{\"dim\":4}}"},)" + table),
+       "must give a format and a dim"},
       {FileOf(Claim("t", "F32", "8", "0,32")), "holds no table"},
       {FileOf(Claim("t", "F32", "1,1", "0,4") + "," +
               Claim("embedding_bags.t.weight", "F32", "1,1", "4,8")),

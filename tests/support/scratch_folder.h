@@ -1,4 +1,4 @@
-// A folder for one test's files, and the bytes of small safetensors files.
+// A folder for one test's files, and the bytes of small safetensors and .npy files.
 #ifndef SIDEWARP_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 #define SIDEWARP_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 
@@ -43,6 +43,22 @@ std::string BytesOf(const std::vector<T>& values) {
 
 inline std::string SafetensorsBytes(const std::string& header, const std::string& data) {
   return BytesOf<uint64_t>({header.size()}) + header + data;
+}
+
+// One tensor's entry in such a header.
+inline std::string Claim(const std::string& name, const std::string& dtype,
+                         const std::string& shape, const std::string& offsets) {
+  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
+         R"(],"data_offsets":[)" + offsets + "]}";
+}
+
+inline std::string NpyBytes(const std::string& descr, const std::string& shape,
+                            const std::string& data, bool fortran = false, char version = 1) {
+  const std::string dict = "{'descr': " + descr +
+                           ", 'fortran_order': " + (fortran ? "True" : "False") +
+                           ", 'shape': " + shape + ", }\n";
+  const std::string size = BytesOf<uint64_t>({dict.size()}).substr(0, version == 1 ? 2 : 4);
+  return std::string("\x93NUMPY") + version + '\0' + size + dict + data;
 }
 
 }  // namespace sidewarp
