@@ -49,7 +49,8 @@ void AddModels(CLI::App& app, Config& config) {
     }
   };
   app.add_option_function<std::vector<std::string>>(
-         "--model", set, "Load a safetensors file's tables at start; may repeat")
+         "--model", set,
+         "Load the tables of a safetensors file, an index or a .npy file; may repeat")
       ->delimiter(',')
       ->type_name("NAME=PATH");
 }
@@ -69,6 +70,9 @@ void AddFlags(CLI::App& app, Config& config) {
       ->type_name("LIST")
       ->default_str(config.devices.devices.front());
   AddModels(app, config);
+  app.add_option("--data-dir", config.data_dir,
+                 "Keep models and their writes here, across restarts")
+      ->type_name("DIR");
   app.add_flag("--allow-cuda-ipc", config.grpc.allow_cuda_ipc,
                "Let trusted clients pass tensors in their own GPU memory");
   AddDuration<std::ratio<1>>(app, "--drain-seconds", config.drain_timeout,
@@ -80,6 +84,8 @@ void AddFlags(CLI::App& app, Config& config) {
   AddSize(app, "--device-memory", config.devices.device_call_bytes,
           "For the tensors of calls, on each GPU");
   AddSize(app, "--table-memory", config.devices.table_bytes, "For tables, on each device");
+  AddSize(app, "--host-table-memory", config.host_table_bytes,
+          "For tables that are kept in host memory");
   AddSize(app, "--kv-memory", config.devices.kv_bytes, "For KV caches, on each device");
   AddSize(app, "--lane-memory", config.lane_bytes, "Shared with all lane clients together");
   AddSize(app, "--lane-client-memory", config.lane_client_bytes, "Shared with one lane client");

@@ -22,9 +22,11 @@ struct Config {
   DeviceOptions devices;
   ExecutorOptions executor;
   std::vector<std::pair<std::string, std::string>> models;  // Names and paths.
+  std::string data_dir;                                     // Empty for none.
   Duration drain_timeout = std::chrono::seconds(20);
 
   // What is left unset is sized from the machine.
+  std::optional<size_t> host_table_bytes;
   std::optional<size_t> lane_bytes;
   std::optional<size_t> lane_client_bytes;
   std::optional<int> lane_threads;

@@ -52,6 +52,7 @@ int main(int argc, char** argv) {
   RaiseDescriptorLimit();
   KeepFreedMemory();
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
   const sigset_t stop_signals = BlockStopSignals();
 
   const auto server = Server::Start(*std::get_if<Config>(&config), [] { kill(getpid(), SIGTERM); });

@@ -1,25 +1,22 @@
 #include "server/server.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_join.h"
-#include "server/attention/attention_job.h"
 #include "server/base/errors.h"
-#include "server/embedding/lookup_job.h"
 #include "server/embedding/model_builder.h"
-#include "server/kv/attend_job.h"
-#include "server/kv/export_job.h"
+#include "server/embedding/recovery.h"
+#include "server/storage/data_folder.h"
+#include "server/transport/messages.h"
 #include "sidewarp/host_limits.h"
 #include "sidewarp/lane_layout.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
 namespace {
-
-constexpr std::array kOps = {attention::kOp, embedding::kLookupOp, kv::kAttendOp, kv::kExportOp};
 
 template <class Memory>
 void ExportMemory(Metrics& metrics, const std::string& device, const std::string& use,
@@ -89,6 +86,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
     SW_RETURN_IF_ERROR(InContext("--metrics", http.status()));
     server->http_ = *std::move(http);
   }
+  SW_RETURN_IF_ERROR(InContext("--data-dir", server->OpenModelStore()));
   SW_RETURN_IF_ERROR(InContext("--model", server->LoadModels()));
   SW_RETURN_IF_ERROR(InContext("--listen", server->OpenTransports()));
   server->ready_ = true;
@@ -118,19 +116,39 @@ absl::Status Server::OpenPool() {
   return absl::OkStatus();
 }
 
+absl::Status Server::OpenModelStore() {
+  std::unique_ptr<storage::DataFolder> folder;
+  if (!config_.data_dir.empty()) {
+    SW_ASSIGN_OR_RETURN(folder, storage::DataFolder::Open(config_.data_dir));
+  }
+  models_ = std::make_unique<embedding::ModelStore>(
+      *pool_, config_.host_table_bytes.value_or(UsableHostMemory() / 2), std::move(folder));
+  ExportMemory(*metrics_, "host", "tables", models_->host_budget());
+  metrics_->AddGauge("sidewarp_kept_ids_bytes", "Call memory that holds ids for later updates.", {},
+                     [this] { return kept_ids_.bytes(); });
+  return models_->folder() == nullptr ? absl::OkStatus() : embedding::RecoverModels(*models_);
+}
+
 absl::Status Server::LoadModels() {
+  absl::flat_hash_set<std::string> names;
   for (const auto& [name, path] : config_.models) {
-    if (models_.Find(name).ok()) return Invalid("the name ", Quoted(name), " is given twice");
-    SW_ASSIGN_OR_RETURN(auto model, embedding::ReadModel(name, path, *pool_));
-    LOG(INFO) << "model " << Quoted(name) << ": " << model->specs.size() << " table(s), "
-              << BytesText(model->memory.size()) << ", on " << model->member->name();
-    models_.Publish(std::move(model));
+    if (!names.insert(name).second) return Invalid("the name ", Quoted(name), " is given twice");
+    // Or each restart would undo the writes and loads that have been acknowledged since.
+    if (models_->FindVersions(name).ok()) {
+      LOG(INFO) << "model " << Quoted(name) << " is in --data-dir, so " << path << " is not read";
+      continue;
+    }
+    SW_ASSIGN_OR_RETURN(const auto model, embedding::ReadModel(name, path, *models_));
+    SW_RETURN_IF_ERROR(models_->Publish(model, /*keep_previous=*/false).status());
+    LOG(INFO) << "model " << Quoted(name) << ": " << model->tables.size() << " table(s), "
+              << BytesText(model->device_bytes) << ", on " << model->member->name();
   }
   return absl::OkStatus();
 }
 
 absl::Status Server::OpenTransports() {
-  services_ = std::make_unique<Services>(*pool_, models_, *caches_, buffers_, *metrics_);
+  services_ = std::make_unique<Services>(*pool_, *models_, writes_, kept_ids_, *caches_, buffers_,
+                                         *metrics_);
   // The lane comes first, so that a client that finds gRPC up does not settle for it.
   SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });

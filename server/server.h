@@ -37,6 +37,7 @@ class Server final : private ExecutorObserver {
   Server(const Config& config, std::function<void()> on_last_device_failed);
 
   absl::Status OpenPool();
+  absl::Status OpenModelStore();
   absl::Status LoadModels();
   absl::Status OpenTransports();
 
@@ -51,7 +52,9 @@ class Server final : private ExecutorObserver {
   // Each uses those above it.
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<DevicePool> pool_;
-  embedding::ModelStore models_;
+  std::unique_ptr<embedding::ModelStore> models_;
+  embedding::KeptIds kept_ids_;
+  embedding::WriteQueue writes_;
   std::unique_ptr<kv::CacheStore> caches_;
   BufferRegistry buffers_;
   std::unique_ptr<Services> services_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "server/base/errors.h"
 #include "sidewarp/status_macros.h"
@@ -12,16 +13,50 @@ namespace {
 
 // Bounds what an idle thread holds.
 constexpr size_t kMostRememberedFeatures = 4096;
+// How much slower a GPU reads host memory than its own, with some rows in its cache.
+constexpr double kHostRowCost = 16;
 
 struct Remembered {
   std::weak_ptr<const Model> model;  // Unlike an address, it cannot come to mean another.
   std::vector<std::string> names;
   std::vector<kernels::Pooling> pooling;
+  std::vector<int32_t> once;
   std::shared_ptr<const FeatureList> list;
 };
 
+absl::Status MarkShared(std::span<const int32_t> once, FeatureList& list) {
+  for (size_t i = 0; i < once.size(); ++i) {
+    const std::string field = absl::StrCat("once[", i, "]");
+    SW_RETURN_IF_ERROR(CheckRange(field, once[i], 0, std::ssize(list.features) - 1));
+    if (std::exchange(list.features[once[i]].shared, true)) {
+      return Invalid(field, " is ", once[i], ", which is listed twice; positions must be distinct");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetWidth(FeatureList& list) {
+  const kernels::LookupFeature& first = list.features.front();
+  list.pooled = first.pooling != kernels::Pooling::kNone;
+  for (size_t i = 0; i < list.features.size(); ++i) {
+    const kernels::LookupFeature& feature = list.features[i];
+    if ((feature.pooling != kernels::Pooling::kNone) != list.pooled) {
+      return Invalid("pooling[", list.pooled ? i : 0,
+                     "] is none; it must be so for all features or for no feature");
+    }
+    if (!list.pooled && feature.table.dim != first.table.dim) {
+      return Invalid("features[", i, "] has dim ", feature.table.dim, " and features[0] has dim ",
+                     first.table.dim, "; with pooling none they must have the same");
+    }
+    if (list.pooled || i == 0) list.width += feature.table.dim;
+  }
+  if (list.width <= std::numeric_limits<int32_t>::max()) return absl::OkStatus();
+  return Invalid("the features' dims add up to ", list.width, "; the most is 2^31 - 1");
+}
+
 absl::StatusOr<FeatureList> Resolve(const Model& model, std::span<const std::string_view> names,
-                                    std::span<const kernels::Pooling> pooling) {
+                                    std::span<const kernels::Pooling> pooling,
+                                    std::span<const int32_t> once) {
   if (names.empty()) return Invalid("features is empty; it must name at least one table");
   if (pooling.size() > 1 && pooling.size() != names.size()) {
     return Invalid("pooling has ", pooling.size(),
@@ -31,37 +66,38 @@ absl::StatusOr<FeatureList> Resolve(const Model& model, std::span<const std::str
   FeatureList list;
   list.features.resize(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
-    const auto table = model.tables.find(names[i]);
-    if (table == model.tables.end()) {
-      return absl::NotFoundError(
-          absl::StrCat("features[", i, "] is ", Quoted(names[i]), ", which is no table of model ",
-                       Quoted(model.name), "; it has ", SomeNames(model.specs, &TableSpec::name)));
-    }
-    list.features[i].table = table->second;
+    SW_ASSIGN_OR_RETURN(Table* const table,
+                        model.FindTable(absl::StrCat("features[", i, "]"), names[i]));
+    list.tables.push_back(table);
+    list.features[i].table = table->view;
     if (!pooling.empty()) list.features[i].pooling = pooling[pooling.size() == 1 ? 0 : i];
-    list.width += table->second.dim;
+    const bool remote = table->spec.in_host_memory && !model.member->info().is_host;
+    list.row_costs.push_back(static_cast<double>(table->spec.row_bytes) *
+                             (remote ? kHostRowCost : 1));
   }
-  if (list.width <= std::numeric_limits<int32_t>::max()) return list;
-  return Invalid("the features' dims add up to ", list.width, "; the most is 2^31 - 1");
+  SW_RETURN_IF_ERROR(MarkShared(once, list));
+  SW_RETURN_IF_ERROR(SetWidth(list));
+  return list;
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
-    const std::shared_ptr<const Model>& model, std::span<const std::string_view> names,
-    std::span<const kernels::Pooling> pooling) {
+    const std::shared_ptr<Model>& model, std::span<const std::string_view> names,
+    std::span<const kernels::Pooling> pooling, std::span<const int32_t> once) {
   thread_local Remembered last;
   const bool same_model = !last.model.owner_before(model) && !model.owner_before(last.model);
   if (same_model && std::ranges::equal(last.names, names) &&
-      std::ranges::equal(last.pooling, pooling)) {
+      std::ranges::equal(last.pooling, pooling) && std::ranges::equal(last.once, once)) {
     return last.list;
   }
-  SW_ASSIGN_OR_RETURN(FeatureList resolved, Resolve(*model, names, pooling));
+  SW_ASSIGN_OR_RETURN(FeatureList resolved, Resolve(*model, names, pooling, once));
   auto list = std::make_shared<const FeatureList>(std::move(resolved));
   if (names.size() <= kMostRememberedFeatures) {
     last.model = model;
     last.names.assign(names.begin(), names.end());
     last.pooling.assign(pooling.begin(), pooling.end());
+    last.once.assign(once.begin(), once.end());
     last.list = list;
   }
   return list;

@@ -17,14 +17,18 @@ namespace sidewarp::server::embedding {
 // It does not keep its tables alive.
 struct FeatureList {
   std::vector<kernels::LookupFeature> features;
-  int64_t width = 0;  // The sum of their dims.
+  std::vector<Table*> tables;
+  std::vector<double> row_costs;  // As bytes of device memory that would take as long to read.
+  bool pooled = true;
+  int64_t width = 0;  // Of a row of the result.
 };
 
-// `pooling` has no entry, one for all names, or one for each. Callers repeat their features from
-// call to call, so a thread hands out its last list again, which kernels then describe only once.
+// `pooling` has no entry, one for all names, or one for each, and `once` has positions among them.
+// Callers repeat their features from call to call, so a thread hands out its last list again, which
+// kernels then describe only once.
 absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
-    const std::shared_ptr<const Model>& model, std::span<const std::string_view> names,
-    std::span<const kernels::Pooling> pooling);
+    const std::shared_ptr<Model>& model, std::span<const std::string_view> names,
+    std::span<const kernels::Pooling> pooling, std::span<const int32_t> once);
 
 }  // namespace sidewarp::server::embedding
 

@@ -1,43 +1,148 @@
 #include "server/embedding/model_store.h"
 
+#include <chrono>
+#include <thread>
 #include <utility>
 
+#include "absl/log/log.h"
+#include "server/base/clock.h"
 #include "server/base/errors.h"
+#include "sidewarp/status_macros.h"
 
 namespace sidewarp::server::embedding {
+namespace {
 
-// Freeing a model is slow, so the old one is declared before the lock and outlives it.
+// How long the calls that still use a dropped version get to end.
+constexpr Duration kReleaseTime = std::chrono::seconds(1);
 
-std::shared_ptr<const Model> ModelStore::Publish(std::unique_ptr<Model> model) {
-  std::shared_ptr<const Model> old;
-  const MutexLock lock(mutex_);
-  model->version = ++last_version_;
-  std::shared_ptr<const Model>& current = models_[model->name];
-  old = std::exchange(current, std::move(model));
-  return current;
-}
+}  // namespace
 
-absl::Status ModelStore::Remove(std::string_view name) {
-  std::shared_ptr<const Model> old;
-  const MutexLock lock(mutex_);
-  const auto found = models_.find(name);
-  if (found == models_.end()) return NotFound(name);
-  old = std::move(found->second);
-  models_.erase(found);
+ModelStore::ModelStore(const DevicePool& pool, size_t host_table_bytes,
+                       std::unique_ptr<storage::DataFolder> folder)
+    : pool_(pool),
+      host_budget_("table memory on the host (--host-table-memory)", host_table_bytes),
+      folder_(std::move(folder)),
+      last_version_(folder_ == nullptr ? 0 : folder_->LastVersion()) {}
+
+absl::Status ModelStore::Switch(const Versions& versions) {
+  const auto& [serving, previous] = versions;
+  if (folder_ != nullptr) {
+    SW_RETURN_IF_ERROR(folder_->SetModel({serving->name, serving->asked_device, serving->stored,
+                                          previous == nullptr ? nullptr : previous->stored}));
+  }
+  Restore(versions);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const Model>> ModelStore::Find(std::string_view name) const {
+// Freeing a model is slow, so the old ones outlive the lock.
+void ModelStore::Restore(Versions versions) {
+  const MutexLock lock(mutex_);
+  std::swap(models_[versions.serving->name], versions);
+}
+
+absl::StatusOr<Versions> ModelStore::Publish(std::shared_ptr<Model> model, bool keep_previous) {
+  const MutexLock switching(switching_);
+  const Versions old = FindVersions(model->name).value_or(Versions());
+  Versions versions = {.serving = std::move(model)};
+  if (keep_previous && old.serving != nullptr) {
+    versions.previous = old.serving->failure.ok() ? old.serving : old.previous;
+  }
+  SW_RETURN_IF_ERROR(Switch(versions));
+  return versions;
+}
+
+absl::StatusOr<Versions> ModelStore::RollBack(std::string_view name, int64_t version) {
+  const MutexLock switching(switching_);
+  SW_ASSIGN_OR_RETURN(Versions versions, FindVersions(name));
+  auto& [serving, previous] = versions;
+  if (version == serving->version) return versions;
+  if (previous == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "model ", Quoted(name), " has no previous version to return to: version ", serving->version,
+        " is its first, its load dropped the one before, or that had to yield its memory"));
+  }
+  if (version != 0 && version != previous->version) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("version is ", version, "; model ", Quoted(name), " serves ", serving->version,
+                     " and can return to ", previous->version, " only"));
+  }
+  SW_RETURN_IF_ERROR(previous->failure);
+  std::swap(serving, previous);
+  SW_RETURN_IF_ERROR(Switch(versions));
+  return versions;
+}
+
+absl::Status ModelStore::Remove(std::string_view name) {
+  const MutexLock switching(switching_);
+  SW_ASSIGN_OR_RETURN(const Versions old, FindVersions(name));
+  if (folder_ != nullptr) SW_RETURN_IF_ERROR(folder_->RemoveModel(name));
+  const MutexLock lock(mutex_);
+  models_.erase(old.serving->name);
+  return absl::OkStatus();
+}
+
+size_t ModelStore::BytesIn(const Budget& budget, const Model* model) const {
+  if (model == nullptr || !model->failure.ok()) return 0;
+  if (&budget == &host_budget_) return model->host_bytes;
+  return &budget == model->member->table_budget.get() ? model->device_bytes.load() : 0;
+}
+
+size_t ModelStore::RoomIn(const Budget& budget) const {
+  size_t room = budget.limit() - budget.used();
+  for (const Versions& versions : List()) room += BytesIn(budget, versions.previous.get());
+  return room;
+}
+
+absl::StatusOr<bool> ModelStore::DropOldestPrevious(const Budget& budget) {
+  Versions oldest;
+  for (const Versions& versions : List()) {
+    if (BytesIn(budget, versions.previous.get()) == 0) continue;
+    if (oldest.previous == nullptr || versions.previous->version < oldest.previous->version) {
+      oldest = versions;
+    }
+  }
+  if (oldest.previous == nullptr) return false;
+  SW_RETURN_IF_ERROR(Switch({.serving = oldest.serving}));
+  LOG(INFO) << "model " << Quoted(oldest.serving->name) << ": previous version "
+            << oldest.previous->version << " has yielded its memory";
+  return true;
+}
+
+absl::StatusOr<Budget::Share> ModelStore::TakeMemory(Budget& budget, size_t bytes) {
+  absl::StatusOr<Budget::Share> share = budget.Take(bytes);
+  if (share.ok()) return share;
+  const MutexLock switching(switching_);
+  if (RoomIn(budget) < bytes) return share;
+  const Time end = Clock::now() + kReleaseTime;
+  while (!(share = budget.Take(bytes)).ok()) {
+    SW_ASSIGN_OR_RETURN(const bool dropped, DropOldestPrevious(budget));
+    if (dropped) continue;
+    if (Clock::now() >= end) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return share;
+}
+
+absl::StatusOr<std::shared_ptr<Model>> ModelStore::Find(std::string_view name) const {
+  const MutexLock lock(mutex_);
+  const auto found = models_.find(name);
+  if (found == models_.end()) return NotFound(name);
+  const std::shared_ptr<Model>& model = found->second.serving;
+  if (!model->failure.ok()) return model->failure;
+  return model;
+}
+
+absl::StatusOr<Versions> ModelStore::FindVersions(std::string_view name) const {
   const MutexLock lock(mutex_);
   const auto found = models_.find(name);
   if (found == models_.end()) return NotFound(name);
   return found->second;
 }
 
-std::vector<std::shared_ptr<const Model>> ModelStore::List() const {
+std::vector<Versions> ModelStore::List() const {
   const MutexLock lock(mutex_);
-  std::vector<std::shared_ptr<const Model>> list;
-  for (const auto& [name, model] : models_) list.push_back(model);
+  std::vector<Versions> list;
+  for (const auto& [name, versions] : models_) list.push_back(versions);
   return list;
 }
 

@@ -1,7 +1,9 @@
-// The models that are being served.
+// The models that are being served, and the memory that they share.
 #ifndef SIDEWARP_SERVER_EMBEDDING_MODEL_STORE_H_
 #define SIDEWARP_SERVER_EMBEDDING_MODEL_STORE_H_
 
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -10,28 +12,65 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/status/statusor.h"
+#include "server/base/budget.h"
 #include "server/embedding/model.h"
+#include "server/storage/data_folder.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server::embedding {
 
-// Thread-safe. A model that is replaced or removed lives on until its last lookup ends.
+struct Versions {
+  std::shared_ptr<Model> serving;
+  std::shared_ptr<Model> previous;  // May be null.
+};
+
+// Thread-safe. A version that is dropped lives on until its last call ends. The calls that change
+// what is served wait for the data folder, and change nothing if that fails. The others never wait.
 class ModelStore {
  public:
-  // Gives `model` its version, and puts it in the place of any other of its name.
-  std::shared_ptr<const Model> Publish(std::unique_ptr<Model> model);
+  // `folder` may be null.
+  ModelStore(const DevicePool& pool, size_t host_table_bytes,
+             std::unique_ptr<storage::DataFolder> folder = nullptr);
+
+  const DevicePool& pool() const { return pool_; }
+  Budget& host_budget() { return host_budget_; }
+  storage::DataFolder* folder() const { return folder_.get(); }
+  int64_t NextVersion() { return ++last_version_; }
+
+  // Serves `model` in the place of any other of its name.
+  absl::StatusOr<Versions> Publish(std::shared_ptr<Model> model, bool keep_previous);
+  // Serves what the data folder has already.
+  void Restore(Versions versions);
+  // `version` is the one to return to, or 0.
+  absl::StatusOr<Versions> RollBack(std::string_view name, int64_t version);
   absl::Status Remove(std::string_view name);
 
-  absl::StatusOr<std::shared_ptr<const Model>> Find(std::string_view name) const;
+  // Drops previous versions, the oldest first, if that makes the room.
+  absl::StatusOr<Budget::Share> TakeMemory(Budget& budget, size_t bytes);
+  // The most that TakeMemory could give.
+  size_t RoomIn(const Budget& budget) const;
+
+  // The version that is being served, unless it is damaged.
+  absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name) const;
+  absl::StatusOr<Versions> FindVersions(std::string_view name) const;
   // In the order of their names.
-  std::vector<std::shared_ptr<const Model>> List() const;
+  std::vector<Versions> List() const;
 
  private:
   absl::Status NotFound(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Switch(const Versions& versions) ABSL_EXCLUSIVE_LOCKS_REQUIRED(switching_);
+  absl::StatusOr<bool> DropOldestPrevious(const Budget& budget)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(switching_);
+  size_t BytesIn(const Budget& budget, const Model* model) const;
 
+  const DevicePool& pool_;
+  Budget host_budget_;
+  const std::unique_ptr<storage::DataFolder> folder_;
+  std::atomic<int64_t> last_version_;
+
+  Mutex switching_;  // Keeps the folder and models_ in step. Taken before mutex_.
   mutable Mutex mutex_;
-  int64_t last_version_ ABSL_GUARDED_BY(mutex_) = 0;
-  absl::btree_map<std::string, std::shared_ptr<const Model>> models_ ABSL_GUARDED_BY(mutex_);
+  absl::btree_map<std::string, Versions> models_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sidewarp::server::embedding

@@ -127,7 +127,7 @@ class KernelJob : public Job {
   }
 
   absl::Status Launch(std::span<const std::unique_ptr<Job>> batch, const kernels::PlanMemory& plan,
-                      kernels::Stream& stream) const final {
+                      kernels::Stream& stream) const override {
     absl::InlinedVector<const Problem*, 64> problems;
     for (const auto& job : batch) problems.push_back(&static_cast<const KernelJob&>(*job).problem);
     return kernel_->Launch(problems, plan, stream);

@@ -15,6 +15,7 @@
 #include "prometheus/registry.h"
 #include "prometheus/text_serializer.h"
 #include "server/base/sharded.h"
+#include "server/engine/executor.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
@@ -82,6 +83,12 @@ class Series {
         .Increment();
   }
 
+  void RecordIds(const kernels::LookupReport& report) {
+    unknown_ids_.Increment(static_cast<double>(report.unknown_ids));
+    cache_hits_.Increment(static_cast<double>(report.cache_hits));
+    cache_misses_.Increment(static_cast<double>(report.cache_misses));
+  }
+
   void BringUpToDate() { unscraped_.MoveTo(total_, requests_); }
 
   void RecordLaunch(std::span<const std::unique_ptr<Job>> batch) {
@@ -128,7 +135,13 @@ class Series {
   Counter& launches_ = MakeCounter("sidewarp_launches_total", "Kernel launches.");
   Counter& flops_ = MakeCounter("sidewarp_flops_total", "Floating-point operations asked for.");
   Counter& tokens_ = MakeCounter("sidewarp_tokens_total", "Query tokens attended.");
-  Counter& ids_ = MakeCounter("sidewarp_ids_total", "Ids looked up.");
+  Counter& ids_ = MakeCounter("sidewarp_ids_total", "Ids looked up or written.");
+  Counter& unknown_ids_ =
+      MakeCounter("sidewarp_unknown_ids_total", "Ids that were no key of their table.");
+  Counter& cache_hits_ = MakeCounter("sidewarp_row_cache_hits_total",
+                                     "Rows of host tables that were read from the device's cache.");
+  Counter& cache_misses_ = MakeCounter("sidewarp_row_cache_misses_total",
+                                       "Rows of cached tables that were read from host memory.");
   Counter& input_bytes_ = MakeCounter("sidewarp_input_bytes_total", "Bytes given to kernels.");
   Counter& output_bytes_ = MakeCounter("sidewarp_output_bytes_total", "Bytes of results.");
   Histogram& total_ = MakeHistogram("sidewarp_request_seconds", "From arrival to reply.");
@@ -173,6 +186,11 @@ void Metrics::RecordCall(std::string_view op, std::string_view device, absl::Sta
 
 void Metrics::RecordLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) {
   state_->Find(batch.front()->op, device).RecordLaunch(batch);
+}
+
+void Metrics::RecordIds(const Job& job, const kernels::LookupReport& report) {
+  if (report.unknown_ids + report.cache_hits + report.cache_misses == 0) return;
+  state_->Find(job.op, job.executor->name()).RecordIds(report);
 }
 
 void Metrics::AddGauge(const std::string& name, const std::string& help,

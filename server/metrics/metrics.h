@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "kernels/lookup.h"
 #include "server/base/clock.h"
 #include "server/engine/job.h"
 
@@ -25,10 +26,12 @@ class Metrics {
   Metrics(std::span<const std::string_view> ops, std::span<const std::string> devices);
   ~Metrics();
 
-  // REQUIRES, for both: the op and the device are among those above.
+  // REQUIRES, for all three: the op and the device are among those above.
   void RecordCall(std::string_view op, std::string_view device, absl::StatusCode code,
                   Duration total);
   void RecordLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch);
+  // What a finished job found among its ids.
+  void RecordIds(const Job& job, const kernels::LookupReport& report);
 
   // `read` is called at each scrape.
   void AddGauge(const std::string& name, const std::string& help,

@@ -5,23 +5,31 @@
 
 #include "server/base/errors.h"
 #include "server/embedding/model_builder.h"
+#include "server/embedding/model_export.h"
 #include "server/transport/messages.h"
 #include "sidewarp/status_macros.h"
+#include "sidewarp/table_spec_message.h"
 
 namespace sidewarp::server {
 namespace {
 
-void Describe(const embedding::Model& model, v1::ModelStatus& status) {
+// All but its tables.
+void DescribeVersions(const embedding::Versions& versions, v1::ModelStatus& status) {
+  const embedding::Model& model = *versions.serving;
   status.set_name(model.name);
   status.set_version(model.version);
-  status.set_device(model.member->name());
-  status.set_size_bytes(static_cast<int64_t>(model.memory.size()));
-  for (const embedding::TableSpec& spec : model.specs) {
-    v1::TableSpec& table = *status.add_tables();
-    table.set_name(spec.name);
-    table.set_dtype(static_cast<v1::DataType>(spec.dtype));
-    table.set_rows(spec.rows);
-    table.set_dim(spec.dim);
+  if (versions.previous != nullptr) status.set_previous_version(versions.previous->version);
+  status.set_failure(model.failure.message());
+  if (model.failure.ok()) status.set_device(model.member->name());
+  status.set_size_bytes(static_cast<int64_t>(model.device_bytes));
+  status.set_host_bytes(static_cast<int64_t>(model.host_bytes));
+  status.set_writes(model.writes);
+}
+
+void Describe(const embedding::Versions& versions, v1::ModelStatus& status) {
+  DescribeVersions(versions, status);
+  for (const embedding::Table& table : versions.serving->tables) {
+    EncodeTableSpec(table.CurrentSpec(), *status.add_tables());
   }
 }
 
@@ -42,17 +50,56 @@ void Describe(const PoolMember& member, const kv::Usage& usage, v1::DeviceStatus
   status.set_kv_caches(static_cast<int64_t>(usage.caches));
 }
 
-absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& first,
-                                                   const DevicePool& pool) {
-  std::vector<embedding::TableSpec> specs;
-  for (const v1::TableSpec& table : first.tables()) {
-    SW_ASSIGN_OR_RETURN(const DType dtype,
-                        DecodeType(absl::StrCat("table ", Quoted(table.name())), table.dtype()));
-    specs.push_back({std::string(table.name()), dtype, table.rows(), table.dim()});
+absl::Status CheckKnown(const v1::TableSpec& table) {
+  const std::string field = absl::StrCat("table ", Quoted(table.name()));
+  if (table.format() == v1::ROW_FORMAT_UNSPECIFIED) {
+    SW_RETURN_IF_ERROR(DecodeType(field, table.dtype()).status());
   }
-  return embedding::ModelBuilder::Start(std::string(first.model()), std::move(specs),
-                                        first.device(), pool);
+  SW_RETURN_IF_ERROR(InContext(field, CheckRange("format", table.format(), 0, v1::RowFormat_MAX)));
+  return InContext(field, CheckRange("store_as", table.store_as(), 0, v1::RowFormat_MAX));
 }
+
+absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& first,
+                                                   embedding::ModelStore& models) {
+  embedding::LoadRequest request = {.model = std::string(first.model()),
+                                    .device = std::string(first.device())};
+  for (const v1::TableSpec& table : first.tables()) {
+    SW_RETURN_IF_ERROR(CheckKnown(table));
+    request.tables.push_back(DecodeTableSpec(table));
+  }
+  return embedding::ModelBuilder::Start(request, models);
+}
+
+class ExportStream final : public embedding::ExportSink {
+ public:
+  ExportStream(embedding::Versions versions,
+               absl::FunctionRef<bool(const v1::ExportModelResponse&)> write,
+               absl::FunctionRef<bool()> cancelled)
+      : versions_(std::move(versions)), write_(write), cancelled_(cancelled) {}
+
+  bool cancelled() const override { return cancelled_(); }
+
+  bool Describe(std::span<const TableSpec> tables) override {
+    v1::ExportModelResponse message;
+    DescribeVersions(versions_, *message.mutable_model());
+    // A slow reader must not keep a previous version from yielding its memory.
+    versions_.previous.reset();
+    for (const TableSpec& table : tables)
+      EncodeTableSpec(table, *message.mutable_model()->add_tables());
+    return write_(message);
+  }
+
+  bool Send(std::string bytes) override {
+    v1::ExportModelResponse message;
+    message.set_data(absl::Cord(std::move(bytes)));
+    return write_(message);
+  }
+
+ private:
+  embedding::Versions versions_;
+  absl::FunctionRef<bool(const v1::ExportModelResponse&)> write_;
+  absl::FunctionRef<bool()> cancelled_;
+};
 
 }  // namespace
 
@@ -61,7 +108,19 @@ void DescribeServer(const Services& services, v1::GetStatusResponse& response) {
   for (const PoolMember& member : services.pool.members()) {
     Describe(member, services.caches.UsageOf(member), *response.add_devices());
   }
-  for (const auto& model : services.models.List()) Describe(*model, *response.add_models());
+  for (const auto& model : services.models.List()) Describe(model, *response.add_models());
+  const Budget& host_budget = services.models.host_budget();
+  response.set_host_table_bytes(static_cast<int64_t>(host_budget.used()));
+  response.set_host_table_bytes_limit(static_cast<int64_t>(host_budget.limit()));
+  response.set_durable(services.models.folder() != nullptr);
+}
+
+absl::Status DescribeModel(const Services& services, const v1::DescribeModelRequest& request,
+                           v1::DescribeModelResponse& response) {
+  SW_ASSIGN_OR_RETURN(const embedding::Versions versions,
+                      services.models.FindVersions(request.model()));
+  Describe(versions, *response.mutable_model());
+  return absl::OkStatus();
 }
 
 absl::Status PutTables(const Services& services,
@@ -69,21 +128,50 @@ absl::Status PutTables(const Services& services,
                        absl::FunctionRef<bool()> cancelled, v1::PutTablesResponse& response) {
   v1::PutTablesRequest message;
   if (!read(message)) return Invalid("the stream is empty; its first message names the model");
-  SW_ASSIGN_OR_RETURN(embedding::ModelBuilder builder, StartModel(message, services.pool));
+  SW_ASSIGN_OR_RETURN(embedding::ModelBuilder builder, StartModel(message, services.models));
+  const bool keep_previous = !message.drop_previous();
   std::string piece;
   while (true) {
     // In one piece, since each copy to a GPU has a fixed cost.
     absl::CopyCordToString(message.data(), &piece);
     SW_RETURN_IF_ERROR(builder.Append(std::as_bytes(std::span(piece))));
     if (!read(message)) break;
-    if (!message.model().empty() || !message.tables().empty() || !message.device().empty()) {
-      return Invalid("model, tables and device belong in the stream's first message only");
+    if (!message.model().empty() || !message.tables().empty() || !message.device().empty() ||
+        message.drop_previous()) {
+      return Invalid(
+          "model, tables, device and drop_previous belong in the stream's first message only");
     }
   }
-  if (cancelled()) return absl::CancelledError("the load was cancelled");
-  SW_ASSIGN_OR_RETURN(std::unique_ptr<embedding::Model> model, std::move(builder).Finish());
-  Describe(*services.models.Publish(std::move(model)), *response.mutable_model());
+  // Finishing can take a while.
+  const auto go_on = [&] {
+    return cancelled() ? absl::CancelledError("the load was cancelled") : absl::OkStatus();
+  };
+  SW_RETURN_IF_ERROR(go_on());
+  SW_ASSIGN_OR_RETURN(std::shared_ptr<embedding::Model> model, std::move(builder).Finish());
+  SW_RETURN_IF_ERROR(go_on());
+  SW_ASSIGN_OR_RETURN(const embedding::Versions versions,
+                      services.models.Publish(std::move(model), keep_previous));
+  Describe(versions, *response.mutable_model());
   return absl::OkStatus();
+}
+
+absl::Status RollBackModel(const Services& services, const v1::RollBackModelRequest& request,
+                           v1::RollBackModelResponse& response) {
+  SW_ASSIGN_OR_RETURN(const embedding::Versions versions,
+                      services.models.RollBack(request.model(), request.version()));
+  Describe(versions, *response.mutable_model());
+  return absl::OkStatus();
+}
+
+absl::Status ExportModel(const Services& services, const v1::ExportModelRequest& request,
+                         absl::FunctionRef<bool(const v1::ExportModelResponse&)> write,
+                         absl::FunctionRef<bool()> cancelled) {
+  SW_ASSIGN_OR_RETURN(embedding::Versions versions, services.models.FindVersions(request.model()));
+  const embedding::Model& model = *versions.serving;
+  SW_RETURN_IF_ERROR(model.failure);
+  const std::vector<std::string_view> names(request.tables().begin(), request.tables().end());
+  ExportStream stream(std::move(versions), write, cancelled);
+  return embedding::ExportTables(model, names, services.writes, stream);
 }
 
 }  // namespace sidewarp::server

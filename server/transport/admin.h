@@ -1,4 +1,5 @@
-// The calls that describe the server and load its models.
+// The calls that describe the server and manage its models. All but the two that describe may
+// block.
 #ifndef SIDEWARP_SERVER_TRANSPORT_ADMIN_H_
 #define SIDEWARP_SERVER_TRANSPORT_ADMIN_H_
 
@@ -10,12 +11,22 @@
 namespace sidewarp::server {
 
 void DescribeServer(const Services& services, v1::GetStatusResponse& response);
+absl::Status DescribeModel(const Services& services, const v1::DescribeModelRequest& request,
+                           v1::DescribeModelResponse& response);
 
-// Blocks until `read` finds the end of the stream. The model is published only if it is whole and
+// Ends when `read` finds the end of the stream. The model is published only if it is whole and
 // `cancelled` then says no.
 absl::Status PutTables(const Services& services,
                        absl::FunctionRef<bool(v1::PutTablesRequest&)> read,
                        absl::FunctionRef<bool()> cancelled, v1::PutTablesResponse& response);
+
+absl::Status RollBackModel(const Services& services, const v1::RollBackModelRequest& request,
+                           v1::RollBackModelResponse& response);
+
+// `write` returns false if the client has gone.
+absl::Status ExportModel(const Services& services, const v1::ExportModelRequest& request,
+                         absl::FunctionRef<bool(const v1::ExportModelResponse&)> write,
+                         absl::FunctionRef<bool()> cancelled);
 
 }  // namespace sidewarp::server
 

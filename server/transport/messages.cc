@@ -14,7 +14,8 @@ namespace {
 static_assert(static_cast<int>(DType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
               static_cast<int>(DType::kUint8) == v1::DataType_MAX);
 static_assert(static_cast<int>(RoundMode::kTowardZero) == v1::RoundMode_MAX);
-static_assert(static_cast<int>(kernels::Pooling::kMax) == v1::POOLING_MAX);
+static_assert(static_cast<int>(kernels::Pooling::kNone) == v1::Pooling_MAX);
+static_assert(static_cast<int>(kernels::Optimizer::kSgd) == v1::Optimizer_MAX);
 static_assert(static_cast<int>(attention::Layout::kBhsd) == v1::Layout_MAX);
 
 constexpr int kMaxRank = 8;
@@ -161,6 +162,25 @@ absl::Status DecodeAttention(const v1::AttentionRequest& message, const Origin& 
                            origin, request.out);
 }
 
+// Of a lookup or an update.
+template <class Message>
+absl::Status DecodeBags(const Message& message, const Origin& origin,
+                        embedding::BagsRequest& request) {
+  request.features.assign(message.features().begin(), message.features().end());
+  request.once = {message.once().data(), static_cast<size_t>(message.once_size())};
+  SW_DECODE_TENSOR(ids);
+  SW_DECODE_TENSOR(lengths);
+  SW_DECODE_TENSOR(offsets);
+  SW_DECODE_TENSOR(weights);
+  SW_DECODE_OPTIONAL(padding_id);
+  for (const int pooling : message.pooling()) {
+    SW_RETURN_IF_ERROR(
+        DecodeEnum("pooling", pooling, v1::Pooling_MAX, request.pooling.emplace_back()));
+  }
+  static_assert(v1::OnBadId_MAX == v1::ON_BAD_ID_SKIP);
+  return DecodeEnum("on_bad_id", message.on_bad_id(), v1::OnBadId_MAX, request.skip_bad_ids);
+}
+
 }  // namespace
 
 absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
@@ -205,19 +225,8 @@ absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origi
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
                     embedding::LookupRequest& request) {
   request.model = message.model();
-  request.features.assign(message.features().begin(), message.features().end());
-  SW_DECODE_TENSOR(ids);
-  SW_DECODE_TENSOR(lengths);
-  SW_DECODE_TENSOR(offsets);
-  SW_DECODE_TENSOR(weights);
-  SW_DECODE_OPTIONAL(padding_id);
-  for (const int pooling : message.pooling()) {
-    SW_RETURN_IF_ERROR(
-        DecodeEnum("pooling", pooling, v1::POOLING_MAX, request.pooling.emplace_back()));
-  }
-  static_assert(v1::OnBadId_MAX == v1::ON_BAD_ID_SKIP);
-  SW_RETURN_IF_ERROR(
-      DecodeEnum("on_bad_id", message.on_bad_id(), v1::OnBadId_MAX, request.skip_bad_ids));
+  request.keep_ids = message.keep_ids();
+  SW_RETURN_IF_ERROR(DecodeBags(message, origin, request));
   if (message.out_dtype() != v1::DATA_TYPE_UNSPECIFIED) {
     SW_ASSIGN_OR_RETURN(request.out_dtype, DecodeType("out_dtype", message.out_dtype()));
   }
@@ -232,6 +241,32 @@ absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
   return absl::OkStatus();
 }
 
+absl::Status Decode(const v1::UpsertRequest& message, const Origin& origin,
+                    embedding::UpsertRequest& request) {
+  request.target = {message.model(), message.model_version(), message.token()};
+  request.table = message.table();
+  SW_DECODE_TENSOR(ids);
+  SW_DECODE_TENSOR(rows);
+  return absl::OkStatus();
+}
+
+absl::Status Decode(const v1::UpdateRequest& message, const Origin& origin,
+                    embedding::UpdateRequest& request) {
+  request.target = {message.model(), message.model_version(), message.token()};
+  request.kept_ids = message.kept_ids();
+  if (request.kept_ids == 0) {
+    SW_RETURN_IF_ERROR(DecodeBags(message, origin, request.bags));
+  } else if (!message.features().empty() || message.has_ids() || message.has_lengths() ||
+             message.has_offsets() || message.has_weights()) {
+    return Invalid("kept_ids is given beside features or ids; it stands for all of the lookup's");
+  }
+  SW_DECODE_TENSOR(grads);
+  SW_DECODE_OPTIONAL(eps);
+  request.lr = message.lr();
+  request.seed = message.seed();
+  return DecodeEnum("optimizer", message.optimizer(), v1::Optimizer_MAX, request.optimizer);
+}
+
 void Encode(attention::Result result, v1::AttentionResponse& message) {
   EncodeTensor(result.out, *message.mutable_out());
   if (result.lse) EncodeTensor(*result.lse, *message.mutable_lse());
@@ -240,8 +275,23 @@ void Encode(attention::Result result, v1::AttentionResponse& message) {
 void Encode(embedding::LookupResult result, v1::LookupResponse& message) {
   EncodeTensor(result.out, *message.mutable_out());
   message.set_needs_room(result.needs_room);
-  message.set_skipped_ids(result.skipped_ids);
+  message.set_skipped_ids(static_cast<int64_t>(result.report.bad.count));
+  message.set_unknown_ids(static_cast<int64_t>(result.report.unknown_ids));
   message.set_model_version(result.model_version);
+  message.set_kept_ids(result.kept_ids);
+}
+
+void Encode(const embedding::WriteResult& result, v1::UpsertResponse& message) {
+  message.set_model_version(result.model_version);
+  message.set_repeated(result.repeated);
+  message.set_new_keys(result.new_keys);
+}
+
+void Encode(const embedding::WriteResult& result, v1::UpdateResponse& message) {
+  message.set_model_version(result.model_version);
+  message.set_repeated(result.repeated);
+  message.set_skipped_ids(result.skipped_ids);
+  message.set_unknown_ids(result.unknown_ids);
 }
 
 void Encode(kv::ExportResult result, v1::ExportKvCacheResponse& message) {

@@ -2,6 +2,7 @@
 #ifndef SIDEWARP_SERVER_TRANSPORT_MESSAGES_H_
 #define SIDEWARP_SERVER_TRANSPORT_MESSAGES_H_
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -9,6 +10,8 @@
 #include "absl/status/statusor.h"
 #include "server/attention/attention_job.h"
 #include "server/embedding/lookup_job.h"
+#include "server/embedding/update_job.h"
+#include "server/embedding/upsert_job.h"
 #include "server/kv/attend_job.h"
 #include "server/kv/export_job.h"
 #include "server/transport/buffer_registry.h"
@@ -17,6 +20,11 @@
 #include "sidewarp/v1/kv_cache.pb.h"
 
 namespace sidewarp::server {
+
+// As the metrics name them.
+inline constexpr std::array kOps = {attention::kOp,      embedding::kLookupOp, kv::kAttendOp,
+                                    kv::kExportOp,       embedding::kUpsertOp, embedding::kUpdateOp,
+                                    embedding::kTablesOp};
 
 // What depends on the way that a request came in.
 struct Origin {
@@ -38,6 +46,10 @@ absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
                     attention::Request& request);
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
                     embedding::LookupRequest& request);
+absl::Status Decode(const v1::UpsertRequest& message, const Origin& origin,
+                    embedding::UpsertRequest& request);
+absl::Status Decode(const v1::UpdateRequest& message, const Origin& origin,
+                    embedding::UpdateRequest& request);
 absl::Status Decode(const v1::AttendKvCacheRequest& message, const Origin& origin,
                     kv::AttendRequest& request);
 absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origin,
@@ -45,6 +57,8 @@ absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origi
 
 void Encode(attention::Result result, v1::AttentionResponse& message);
 void Encode(embedding::LookupResult result, v1::LookupResponse& message);
+void Encode(const embedding::WriteResult& result, v1::UpsertResponse& message);
+void Encode(const embedding::WriteResult& result, v1::UpdateResponse& message);
 void Encode(kv::ExportResult result, v1::ExportKvCacheResponse& message);
 
 }  // namespace sidewarp::server

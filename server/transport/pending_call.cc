@@ -12,6 +12,9 @@ namespace sidewarp::server {
 
 using attention::AttentionJob;
 using embedding::LookupJob;
+using embedding::UpdateJob;
+using embedding::UpsertJob;
+using embedding::WriteJob;
 
 void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
@@ -55,6 +58,34 @@ void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& o
       /*wants_timing=*/false, origin, deadline);
 }
 
+void PendingCall::Admit(const v1::UpsertRequest& request, const Origin& origin, Time deadline) {
+  arrived_ = Clock::now();
+  embedding::UpsertRequest decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<UpsertJob>(embedding::kUpsertOp,
+                    status.ok() ? UpsertJob::Admit(decoded, services_.models) : status,
+                    request.return_timing(), origin, deadline);
+  QueueWrite();
+}
+
+void PendingCall::Admit(const v1::UpdateRequest& request, const Origin& origin, Time deadline) {
+  arrived_ = Clock::now();
+  embedding::UpdateRequest decoded;
+  const absl::Status status = Decode(request, origin, decoded);
+  Accept<UpdateJob>(
+      embedding::kUpdateOp,
+      status.ok() ? UpdateJob::Admit(decoded, services_.models, services_.kept_ids) : status,
+      request.return_timing(), origin, deadline);
+  QueueWrite();
+}
+
+void PendingCall::QueueWrite() {
+  if (job_ == nullptr) return;
+  queued_write_bytes_ = bytes();
+  progress_ = Progress::kWatched;
+  services_.writes.Submit(std::unique_ptr<WriteJob>(static_cast<WriteJob*>(job_.release())));
+}
+
 void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
   id_ = request.id();
   kind_ = request.kind_case();
@@ -72,6 +103,10 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
       return Admit(request.attend_kv_cache(), origin, deadline);
     case v1::CallRequest::kExportKvCache:
       return Admit(request.export_kv_cache(), origin, deadline);
+    case v1::CallRequest::kUpsert:
+      return Admit(request.upsert(), origin, deadline);
+    case v1::CallRequest::kUpdate:
+      return Admit(request.update(), origin, deadline);
     case v1::CallRequest::kPing:
     case v1::CallRequest::kCancel:
     case v1::CallRequest::KIND_NOT_SET:
@@ -100,24 +135,30 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
 }
 
 size_t PendingCall::bytes() const {
+  if (queued_write_bytes_) return *queued_write_bytes_;
   if (answer_ != nullptr) return answer_->ByteSizeLong();
   if (job_ == nullptr) return ping_reply_bytes_;
   return job_->workspace.input_bytes() + job_->workspace.output_bytes();
 }
 
 void PendingCall::Submit() {
+  if (std::exchange(queued_write_bytes_, std::nullopt)) {
+    if (StopWatching()) OnFinished();
+    return;
+  }
   if (job_ == nullptr) return OnFinished();
   Executor* executor = job_->executor;
   executor->Submit(std::move(job_));
 }
 
 bool PendingCall::SubmitAndStay(absl::FunctionRef<bool()> needed) {
+  if (std::exchange(queued_write_bytes_, std::nullopt)) return StopWatching();
   if (job_ == nullptr) return true;
   progress_ = Progress::kWatched;
   Executor* executor = job_->executor;
   executor->SubmitAsGuest(std::move(job_),
                           [&] { return progress_ == Progress::kFinished || needed(); });
-  return progress_.exchange(Progress::kUnwatched) == Progress::kFinished;
+  return StopWatching();
 }
 
 absl::Status PendingCall::Reply(v1::AttentionResponse& response) {
@@ -130,7 +171,8 @@ absl::Status PendingCall::Reply(v1::LookupResponse& response) {
   const auto answer = [&]() -> absl::Status {
     SW_RETURN_IF_ERROR(outcome());
     SW_ASSIGN_OR_RETURN(embedding::LookupResult result,
-                        static_cast<LookupJob&>(*job_).TakeResult());
+                        static_cast<LookupJob&>(*job_).TakeResult(services_.kept_ids));
+    services_.metrics.RecordIds(*job_, result.report);
     Encode(std::move(result), response);
     return absl::OkStatus();
   };
@@ -150,6 +192,22 @@ absl::Status PendingCall::Reply(v1::ExportKvCacheResponse& response) {
   const absl::Status status = outcome();
   if (status.ok()) Encode(static_cast<kv::ExportJob&>(*job_).TakeResult(), response);
   return Conclude(status, [] { return nullptr; });
+}
+
+absl::Status PendingCall::Reply(v1::UpsertResponse& response) {
+  const absl::Status status = outcome();
+  if (status.ok()) Encode(static_cast<WriteJob&>(*job_).result(), response);
+  return Conclude(status, [&] { return response.mutable_timing(); });
+}
+
+absl::Status PendingCall::Reply(v1::UpdateResponse& response) {
+  const absl::Status status = outcome();
+  if (status.ok()) {
+    Encode(static_cast<WriteJob&>(*job_).result(), response);
+    services_.metrics.RecordIds(*job_,
+                                {.unknown_ids = static_cast<uint64_t>(response.unknown_ids())});
+  }
+  return Conclude(status, [&] { return response.mutable_timing(); });
 }
 
 absl::Status PendingCall::Conclude(const absl::Status& status,
@@ -186,6 +244,12 @@ void PendingCall::Reply(v1::CallResponse& response) {
       break;
     case v1::CallRequest::kExportKvCache:
       status = Reply(*response.mutable_export_kv_cache());
+      break;
+    case v1::CallRequest::kUpsert:
+      status = Reply(*response.mutable_upsert());
+      break;
+    case v1::CallRequest::kUpdate:
+      status = Reply(*response.mutable_update());
       break;
     case v1::CallRequest::kPing:
       status = AnswerPing(ping_reply_bytes_, *response.mutable_ping());

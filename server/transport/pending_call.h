@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -30,6 +31,9 @@ class PendingCall : public Caller {
   void Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline);
   void Admit(const v1::AttendKvCacheRequest& request, const Origin& origin, Time deadline);
   void Admit(const v1::ExportKvCacheRequest& request, const Origin& origin, Time deadline);
+  // A write takes its place in line here, since a transport may admit the next before it submits.
+  void Admit(const v1::UpsertRequest& request, const Origin& origin, Time deadline);
+  void Admit(const v1::UpdateRequest& request, const Origin& origin, Time deadline);
   // Acting on a CancelRequest is left to the transport, which knows the other calls.
   void Admit(const v1::CallRequest& request, const Origin& origin);
 
@@ -48,6 +52,8 @@ class PendingCall : public Caller {
   absl::Status Reply(v1::LookupResponse& response);
   absl::Status Reply(v1::AttendKvCacheResponse& response);
   absl::Status Reply(v1::ExportKvCacheResponse& response);
+  absl::Status Reply(v1::UpsertResponse& response);
+  absl::Status Reply(v1::UpdateResponse& response);
   void Reply(v1::CallResponse& response);
 
   // The CallRequest's.
@@ -65,6 +71,9 @@ class PendingCall : public Caller {
   template <class OpJob>
   void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
               const Origin& origin, Time deadline);
+  void QueueWrite();
+  // Says whether the call has finished. If not, OnFinished will follow.
+  bool StopWatching() { return progress_.exchange(Progress::kUnwatched) == Progress::kFinished; }
   absl::Status outcome() const { return job_ == nullptr ? refusal_ : job_->status; }
   // `timing_message` gives the message to fill in, if the caller asked for that.
   absl::Status Conclude(const absl::Status& status,
@@ -78,6 +87,7 @@ class PendingCall : public Caller {
   std::string_view op_;
   Time arrived_;
   bool wants_timing_ = false;
+  std::optional<size_t> queued_write_bytes_;  // Set from QueueWrite until Submit.
 
   uint64_t id_ = 0;
   v1::CallRequest::KindCase kind_ = v1::CallRequest::KIND_NOT_SET;

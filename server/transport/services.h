@@ -2,7 +2,9 @@
 #ifndef SIDEWARP_SERVER_TRANSPORT_SERVICES_H_
 #define SIDEWARP_SERVER_TRANSPORT_SERVICES_H_
 
+#include "server/embedding/kept_ids.h"
 #include "server/embedding/model_store.h"
+#include "server/embedding/write_queue.h"
 #include "server/engine/device_pool.h"
 #include "server/kv/cache_store.h"
 #include "server/metrics/metrics.h"
@@ -14,6 +16,8 @@ namespace sidewarp::server {
 struct Services {
   const DevicePool& pool;
   embedding::ModelStore& models;
+  embedding::WriteQueue& writes;
+  embedding::KeptIds& kept_ids;
   kv::CacheStore& caches;
   BufferRegistry& buffers;
   Metrics& metrics;

@@ -2,6 +2,9 @@ sidewarp_test(server_test SANITIZED
   SOURCES
     attention/flops_test.cc
     base/arena_test.cc
+    embedding/model_requests.cc
+    embedding/versions_test.cc
+    embedding/writes_test.cc
     engine/batch_queue_test.cc
     engine/long_job_test.cc
     engine/rush_detector_test.cc

@@ -1,16 +1,13 @@
 #include "tests/support/test_services.h"
 
-#include <array>
 #include <chrono>
 #include <thread>
 #include <utility>
 
 #include "absl/log/check.h"
-#include "server/attention/attention_job.h"
-#include "server/embedding/lookup_job.h"
 #include "server/embedding/model_builder.h"
-#include "server/kv/attend_job.h"
-#include "server/kv/export_job.h"
+#include "server/embedding/recovery.h"
+#include "server/transport/messages.h"
 
 namespace sidewarp::testing {
 namespace {
@@ -25,7 +22,8 @@ void SetInts(const std::vector<int32_t>& values, v1::Tensor& tensor) {
 }  // namespace
 
 TestServices::TestServices(int gpus, const server::ExecutorOptions& options,
-                           const server::kv::StoreLimits& limits) {
+                           const server::kv::StoreLimits& limits,
+                           std::unique_ptr<server::storage::DataFolder> folder) {
   std::vector<server::DeviceSetup> devices;
   std::vector<std::string> names;
   for (int i = 0; i < gpus; ++i) {
@@ -33,25 +31,26 @@ TestServices::TestServices(int gpus, const server::ExecutorOptions& options,
     gpus_.push_back(gpu.get());
     names.push_back("gpu" + std::to_string(i));
     devices.push_back(
-        {names.back(), std::move(gpu), kCallBytes, size_t{1} << 20, kPages * kernels::kPageBytes});
+        {names.back(), std::move(gpu), kCallBytes, kTableBytes, kPages * kernels::kPageBytes});
   }
-  metrics_ = std::make_unique<server::Metrics>(
-      std::array{server::attention::kOp, server::embedding::kLookupOp, server::kv::kAttendOp,
-                 server::kv::kExportOp},
-      names);
+  metrics_ = std::make_unique<server::Metrics>(server::kOps, names);
   pool_ = server::DevicePool::Create(std::move(devices), kCallBytes, options, *this).value();
-  caches_ = std::make_unique<server::kv::CacheStore>(
-      *pool_, limits, [this] { return server::Time(server::Duration(lease_nanos_)); });
-  services_ = std::make_unique<server::Services>(*pool_, models_, *caches_, buffers_, *metrics_);
+  caches_ =
+      std::make_unique<server::kv::CacheStore>(*pool_, limits, [this] { return lease_time(); });
+  models_ = std::make_unique<server::embedding::ModelStore>(*pool_, kTableBytes, std::move(folder));
+  services_ = std::make_unique<server::Services>(*pool_, *models_, writes_, kept_ids_, *caches_,
+                                                 buffers_, *metrics_);
 
-  auto builder = server::embedding::ModelBuilder::Start("m", {{"t", DType::kFloat32, kRows, kDim}},
-                                                        "gpu0", *pool_)
+  if (models_->folder() != nullptr) CHECK_OK(server::embedding::RecoverModels(*models_));
+  if (!models_->List().empty()) return;
+  auto builder = server::embedding::ModelBuilder::Start(
+                     {"m", {{"t", DType::kFloat32, kRows, kDim}}, "gpu0"}, *models_)
                      .value();
   for (int row = 0; row < kRows; ++row) {
     const std::vector<float> values(kDim, static_cast<float>(row));
     CHECK_OK(builder.Append(std::as_bytes(std::span(values))));
   }
-  models_.Publish(std::move(builder).Finish().value());
+  CHECK_OK(models_->Publish(std::move(builder).Finish().value(), /*keep_previous=*/false));
 }
 
 size_t TestServices::call_bytes_in_use() const {

@@ -98,7 +98,8 @@ class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
   };
 };
 
-// Loading and unloading block on the device, so they stay synchronous and get threads of their own.
+// The calls that switch or export models block, so they stay synchronous and get threads of their
+// own.
 using Generated = v1::SidewarpService;
 template <template <class> class... Methods>
 struct WithMethods : Generated::Service {};
@@ -106,13 +107,15 @@ template <template <class> class First, template <class> class... Rest>
 struct WithMethods<First, Rest...> : First<WithMethods<Rest...>> {};
 using ServiceBase = WithMethods<
     Generated::WithCallbackMethod_Attention, Generated::WithCallbackMethod_Lookup,
-    Generated::WithCallbackMethod_CreateKvCache, Generated::WithCallbackMethod_AttendKvCache,
-    Generated::WithCallbackMethod_ExportKvCache, Generated::WithCallbackMethod_ForkKvCache,
-    Generated::WithCallbackMethod_TruncateKvCache, Generated::WithCallbackMethod_DescribeKvCache,
-    Generated::WithCallbackMethod_RenewKvCaches, Generated::WithCallbackMethod_CloseKvCache,
-    Generated::WithCallbackMethod_Call, Generated::WithCallbackMethod_HoldBuffer,
-    Generated::WithCallbackMethod_WriteBuffer, Generated::WithCallbackMethod_ReadBuffer,
-    Generated::WithCallbackMethod_GetStatus, Generated::WithCallbackMethod_Ping>;
+    Generated::WithCallbackMethod_Upsert, Generated::WithCallbackMethod_Update,
+    Generated::WithCallbackMethod_DescribeModel, Generated::WithCallbackMethod_CreateKvCache,
+    Generated::WithCallbackMethod_AttendKvCache, Generated::WithCallbackMethod_ExportKvCache,
+    Generated::WithCallbackMethod_ForkKvCache, Generated::WithCallbackMethod_TruncateKvCache,
+    Generated::WithCallbackMethod_DescribeKvCache, Generated::WithCallbackMethod_RenewKvCaches,
+    Generated::WithCallbackMethod_CloseKvCache, Generated::WithCallbackMethod_Call,
+    Generated::WithCallbackMethod_HoldBuffer, Generated::WithCallbackMethod_WriteBuffer,
+    Generated::WithCallbackMethod_ReadBuffer, Generated::WithCallbackMethod_GetStatus,
+    Generated::WithCallbackMethod_Ping>;
 
 class Service final : public ServiceBase {
  public:
@@ -129,6 +132,16 @@ class Service final : public ServiceBase {
 
   ServerUnaryReactor* Lookup(CallbackServerContext* rpc, const v1::LookupRequest* request,
                              v1::LookupResponse* response) override {
+    return StartUnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* Upsert(CallbackServerContext* rpc, const v1::UpsertRequest* request,
+                             v1::UpsertResponse* response) override {
+    return StartUnaryCall(context_, *rpc, *request, *response);
+  }
+
+  ServerUnaryReactor* Update(CallbackServerContext* rpc, const v1::UpdateRequest* request,
+                             v1::UpdateResponse* response) override {
     return StartUnaryCall(context_, *rpc, *request, *response);
   }
 
@@ -204,6 +217,25 @@ class Service final : public ServiceBase {
     return ToGrpc(server::PutTables(
         context_.services, [&](v1::PutTablesRequest& message) { return reader->Read(&message); },
         [&] { return rpc->IsCancelled(); }, *response));
+  }
+
+  ServerUnaryReactor* DescribeModel(CallbackServerContext* rpc,
+                                    const v1::DescribeModelRequest* request,
+                                    v1::DescribeModelResponse* response) override {
+    return FinishNow(rpc, server::DescribeModel(context_.services, *request, *response));
+  }
+
+  grpc::Status RollBackModel(grpc::ServerContext*, const v1::RollBackModelRequest* request,
+                             v1::RollBackModelResponse* response) override {
+    return ToGrpc(server::RollBackModel(context_.services, *request, *response));
+  }
+
+  grpc::Status ExportModel(grpc::ServerContext* rpc, const v1::ExportModelRequest* request,
+                           grpc::ServerWriter<v1::ExportModelResponse>* writer) override {
+    return ToGrpc(server::ExportModel(
+        context_.services, *request,
+        [&](const v1::ExportModelResponse& message) { return writer->Write(message); },
+        [&] { return rpc->IsCancelled(); }));
   }
 
   grpc::Status UnloadModel(grpc::ServerContext*, const v1::UnloadModelRequest* request,
