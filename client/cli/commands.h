@@ -5,7 +5,6 @@
 #include <chrono>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "sidewarp/client.h"
@@ -21,13 +20,8 @@ struct ServerFlags {
 std::chrono::nanoseconds Seconds(double seconds);
 absl::StatusOr<Client> Connect(const ServerFlags& server);
 CallOptions CallOptionsOf(const ServerFlags& server);
-
-struct LoadFlags {
-  std::string model;
-  std::vector<std::string> files;
-  std::string device;
-  std::optional<DType> dtype;
-};
+// Says how to find a model, if that is what failed.
+absl::Status WithModelHint(const absl::Status& status);
 
 // A string that stands for a tensor names a .npy file, or lists numbers. It is empty if not given.
 struct LookupFlags {
@@ -55,8 +49,6 @@ struct AttentionFlags {
 };
 
 absl::Status ShowStatus(const ServerFlags& server);
-absl::Status Load(const ServerFlags& server, const LoadFlags& flags);
-absl::Status Unload(const ServerFlags& server, const std::string& model);
 absl::Status Lookup(const ServerFlags& server, const LookupFlags& flags);
 absl::Status Attention(const ServerFlags& server, const AttentionFlags& flags);
 

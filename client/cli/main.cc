@@ -4,14 +4,17 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/log/initialize.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "client/cli/bench.h"
 #include "client/cli/commands.h"
+#include "client/cli/model_commands.h"
 
 namespace sidewarp::cli {
 namespace {
@@ -59,6 +62,28 @@ void AddFloatType(CLI::App& app, const std::string& name, Target& target, const 
                    help);
 }
 
+void AddRowFormat(CLI::App& app, const std::string& name, std::optional<RowFormat>& target,
+                  const std::string& help) {
+  const std::map<RowFormat, std::string> short_names = {{RowFormat::kFloat32, "fp32"},
+                                                        {RowFormat::kFloat16, "fp16"},
+                                                        {RowFormat::kBFloat16, "bf16"},
+                                                        {RowFormat::kFloat8E4M3, "fp8"}};
+  Words<RowFormat> words;
+  for (const RowFormat format : kRowFormats) {
+    words.emplace_back(NameOf(format), format);
+    if (short_names.contains(format)) words.emplace_back(short_names.at(format), format);
+  }
+  AddChoice(app, name, target, words,
+            help + ". One of " + absl::StrReplaceAll(ListOf(words), {{"|", ", "}}))
+      ->type_name("FORMAT");
+}
+
+template <class Item>
+CLI::Option* AddList(CLI::App& app, const std::string& name, std::vector<Item>& items,
+                     const std::string& help) {
+  return app.add_option(name, items, help)->delimiter(',')->allow_extra_args(false);
+}
+
 void AddLayout(CLI::App& app, Layout& layout) {
   AddChoice<Layout>(app, "--layout", layout, {{"bshd", Layout::kBshd}, {"bhsd", Layout::kBhsd}},
                     "bshd (default): [batch, tokens, heads, dim]. bhsd: PyTorch's order");
@@ -94,6 +119,7 @@ class CommandLine {
     AddCommand(app_, "status", "Show the server's devices and models", "status",
                [this] { return ShowStatus(server_); });
     AddLoad();
+    AddModelCommands();
     AddLookup();
     AddAttention();
     AddBench();
@@ -158,22 +184,48 @@ class CommandLine {
     return command;
   }
 
-  void AddLoad() {
-    CLI::App& load = AddCommand(
-        app_, "load", "Load embedding tables as a model, replacing any of that name",
-        "load shop user=users.npy item=items.npy", [this] { return Load(server_, load_); });
-    load.add_option("model", load_.model, "The name that lookups will use")->required();
-    load.add_option("files", load_.files,
-                    "One safetensors file, or a [TABLE=]FILE.npy of [rows, dim] for each table")
-        ->required();
-    load.add_option("--device", load_.device,
-                    "As in `sidewarp status`; by default the server picks");
-    AddFloatType(load, "--dtype", load_.dtype, "Convert .npy tables to this type");
+  CLI::App& AddModelCommand(const std::string& name, const std::string& help,
+                            const std::string& example, const std::function<absl::Status()>& run) {
+    CLI::App& app = AddCommand(app_, name, help, name + " " + example, run);
+    app.add_option("model", model_, "The name that lookups use")->required();
+    return app;
+  }
 
-    AddCommand(app_, "unload", "Stop serving a model", "unload shop",
-               [this] { return Unload(server_, load_.model); })
-        .add_option("model", load_.model, "As in `sidewarp status`")
+  void AddLoad() {
+    CLI::App& app = AddModelCommand("load", "Load embedding tables as a model's next version",
+                                    "shop user=users.npy item=items.npy",
+                                    [this] { return Load(server_, model_, load_); });
+    app.add_option("files", load_.files,
+                   "Safetensors files, their .json index, or a [TABLE=]FILE.npy for each table")
         ->required();
+    app.add_option("--device", load_.options.device,
+                   "As in `sidewarp status`; by default the server picks");
+    AddRowFormat(app, "--store-as,--dtype", load_.store_as, "Convert or quantise the rows");
+    AddRowFormat(app, "--packed", load_.options.packed, "The format of rows that are bytes");
+    AddNumber(app, "--spare-keys", load_.spare_keys, 0, 1e14,
+              "Room for new keys in each keyed table");
+    AddList(app, "--host-tables", load_.host_tables, "Tables to keep in host memory, with commas");
+    AddNumber(app, "--cache-share", load_.cache_share, 0, 1,
+              "How much of each of those the GPU caches (default 0.1)");
+    app.add_flag("--drop-previous", load_.options.drop_previous,
+                 "Do not keep the replaced version for `sidewarp rollback`");
+  }
+
+  void AddModelCommands() {
+    AddCommand(app_, "list", "List the models and their versions", "list",
+               [this] { return List(server_); });
+    AddModelCommand("describe", "Show a model's versions and tables", "shop",
+                    [this] { return Describe(server_, model_); });
+    AddModelCommand("rollback", "Serve a model's previous version again", "shop", [this] {
+      return RollBack(server_, model_, version_);
+    }).add_option("--to", version_, "That version's number, which makes it safe to repeat");
+    CLI::App& save = AddModelCommand(
+        "export", "Save a model as a file that `sidewarp load` reads", "shop shop.safetensors",
+        [this] { return Export(server_, model_, export_path_, export_tables_); });
+    save.add_option("file", export_path_, "The safetensors file to write")->required();
+    AddList(save, "--tables", export_tables_, "Only these, with commas");
+    AddModelCommand("unload", "Stop serving a model", "shop",
+                    [this] { return Unload(server_, model_); });
   }
 
   void AddLookup() {
@@ -182,10 +234,10 @@ class CommandLine {
                                "lookup shop --features user,item --ids 7,1,2,3 --lengths 1,3",
                                [this] { return Lookup(server_, lookup_); });
     app.add_option("model", request.model, "As in `sidewarp status`")->required();
-    app.add_option("--features", request.features, "The table of each feature, with commas")
-        ->delimiter(',')
-        ->allow_extra_args(false)
+    AddList(app, "--features", request.features, "The table of each feature, with commas")
         ->required();
+    AddList(app, "--once", request.once,
+            "The positions of features with one bag for the whole batch");
     AddTensor(app, "--ids", lookup_.ids, "The ids of all bags: those of the first feature first")
         ->required();
     CLI::App& bags = *app.add_option_group("BAGS");
@@ -193,8 +245,10 @@ class CommandLine {
     AddTensor(bags, "--lengths", lookup_.lengths, "The size of each bag");
     AddTensor(bags, "--offsets", lookup_.offsets, "Where each bag starts, and where the last ends");
     AddTensor(app, "--weights", lookup_.weights, "One for each id");
-    const Words<Pooling> poolings = {
-        {"sum", Pooling::kSum}, {"mean", Pooling::kMean}, {"max", Pooling::kMax}};
+    const Words<Pooling> poolings = {{"sum", Pooling::kSum},
+                                     {"mean", Pooling::kMean},
+                                     {"max", Pooling::kMax},
+                                     {"none", Pooling::kNone}};
     app.add_option_function<std::vector<std::string>>(
            "--pooling",
            [poolings, &request](const std::vector<std::string>& words) {
@@ -323,7 +377,11 @@ class CommandLine {
   CLI::App app_{"Calls a Sidewarp server.", "sidewarp"};
   std::function<absl::Status()> chosen_;
   ServerFlags server_;
+  std::string model_;
   LoadFlags load_;
+  int64_t version_ = 0;
+  std::string export_path_;
+  std::vector<std::string> export_tables_;
   LookupFlags lookup_;
   AttentionFlags attention_;
   BenchFlags bench_;

@@ -1,7 +1,7 @@
 # Calls, tensors and the lane. It is free of gRPC, whose prebuilt threads ThreadSanitizer cannot
 # follow.
 sidewarp_library(sidewarp_client_core
-  SOURCES call.cc client.cc codec.cc merge.cc ops.cc router.cc tensor.cc
+  SOURCES call.cc client.cc codec.cc merge.cc ops.cc router.cc tensor.cc write_calls.cc
     kv/control.cc kv/kv_cache.cc kv/leases.cc kv/ledger.cc kv/step_call.cc
     lane/lane.cc lane/lane_keeper.cc lane/parcel.cc lane/region.cc lane/space.cc
     lane/waiting_room.cc
@@ -13,6 +13,7 @@ target_compile_features(sidewarp_client_core PUBLIC cxx_std_20)
 sidewarp_library(sidewarp_client
   SOURCES remote/call_stream.cc remote/client_rpcs.cc remote/connection.cc remote/cuda_driver.cc
     remote/exchange.cc remote/grpc_route.cc remote/held_buffer.cc remote/shared_gpu_memory.cc
+    remote/table_streams.cc
   PUBLIC sidewarp_client_core
   PRIVATE sidewarp_formats sidewarp_messages gRPC::grpc++ ${CMAKE_DL_LIBS})
 add_library(sidewarp::client ALIAS sidewarp_client)

@@ -1,9 +1,10 @@
-// The methods of Client that need no gRPC. remote/client_rpcs.cc has the others.
+// The methods of Client that need no gRPC. remote/ has the others.
 #include "sidewarp/client.h"
 
 #include "client/cpp/kv/leases.h"
 #include "client/cpp/ops.h"
 #include "client/cpp/router.h"
+#include "client/cpp/write_calls.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp {
@@ -14,6 +15,8 @@ using internal::KeptRequest;
 using internal::kNever;
 using internal::LookupCall;
 using internal::PingCall;
+using internal::UpdateCall;
+using internal::UpsertCall;
 
 // A call that keeps its request.
 template <class Op>
@@ -65,6 +68,7 @@ void Future<Result>::Cancel() {
 template class Future<AttentionResult>;
 template class Future<LookupResult>;
 template class Future<PingResult>;
+template class Future<WriteResult>;
 
 Client::Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc)
     : router_(std::move(router)),
@@ -111,6 +115,24 @@ void Client::StartLookup(LookupRequest request, const CallOptions& options,
                          Callback<LookupResult> done) const {
   StartCall(std::make_unique<AsyncCall<LookupCall>>(std::move(request), router_->widths()), router_,
             options, std::move(done));
+}
+
+absl::StatusOr<WriteResult> Client::Upsert(const UpsertRequest& request,
+                                           const CallOptions& options) const {
+  return RunCall(UpsertCall(request), router_, options);
+}
+
+Future<WriteResult> Client::StartUpsert(UpsertRequest request, const CallOptions& options) const {
+  return StartCall(std::make_unique<AsyncCall<UpsertCall>>(std::move(request)), router_, options);
+}
+
+absl::StatusOr<WriteResult> Client::Update(const UpdateRequest& request,
+                                           const CallOptions& options) const {
+  return RunCall(UpdateCall(request), router_, options);
+}
+
+Future<WriteResult> Client::StartUpdate(UpdateRequest request, const CallOptions& options) const {
+  return StartCall(std::make_unique<AsyncCall<UpdateCall>>(std::move(request)), router_, options);
 }
 
 absl::StatusOr<Tensor> Client::Allocate(DType dtype, Shape shape) const {

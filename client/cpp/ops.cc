@@ -5,6 +5,7 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/cord.h"
+#include "client/cpp/bags_codec.h"
 #include "client/cpp/codec.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/v1/call.pb.h"
@@ -139,31 +140,27 @@ LookupCall::LookupCall(const Request& request, WidthMemo& widths)
 
 size_t LookupCall::GuessResultSize() {
   constexpr size_t kBlindGuess = size_t{64} << 10;
-  width_key_ = absl::HashOf(request_.model, request_.features);
+  const bool pooled = request_.pooling.empty() || request_.pooling[0] != Pooling::kNone;
+  width_key_ = absl::HashOf(request_.model, request_.features, pooled);
   guessed_width_ = widths_.Recall(width_key_);
   if (guessed_width_ == 0) ExpectToSendAgain();
   const bool has_lengths = request_.lengths.has_value();
   const Shape& shape = (has_lengths ? request_.lengths : request_.offsets).shape();
   if (guessed_width_ == 0 || shape.size() != 1 || request_.features.empty()) return kBlindGuess;
-  const int64_t batch = (has_lengths ? shape[0] : shape[0] - 1) / std::ssize(request_.features);
-  return ByteSize(out_dtype_, Shape{batch, guessed_width_}).value_or(kBlindGuess);
+  const int64_t once = std::ssize(request_.once);
+  const int64_t batched = std::ssize(request_.features) - once;
+  const int64_t batch = batched < 1 ? 1 : (shape[0] - (has_lengths ? 0 : 1) - once) / batched;
+  const int64_t rows = pooled || request_.ids.shape().empty() ? batch : request_.ids.shape()[0];
+  return ByteSize(out_dtype_, Shape{rows, guessed_width_}).value_or(kBlindGuess);
 }
 
 void LookupCall::EncodeKind(v1::CallRequest& message) const {
   const Request& from = request_;
   v1::LookupRequest& to = *message.mutable_lookup();
   to.Clear();
-  to.set_model(from.model);
-  to.mutable_features()->Add(from.features.begin(), from.features.end());
-  if (from.ids.has_value()) EncodeInput(OperandOf(from.ids), to.mutable_ids());
-  if (from.lengths.has_value()) EncodeInput(OperandOf(from.lengths), to.mutable_lengths());
-  if (from.offsets.has_value()) EncodeInput(OperandOf(from.offsets), to.mutable_offsets());
-  if (from.weights.has_value()) EncodeInput(OperandOf(from.weights), to.mutable_weights());
-  for (const Pooling pooling : from.pooling) to.add_pooling(static_cast<v1::Pooling>(pooling));
-  if (from.padding_id) to.set_padding_id(*from.padding_id);
-  to.set_on_bad_id(static_cast<v1::OnBadId>(from.on_bad_id));
+  EncodeBags(from, to, [this](const Tensor& tensor) -> auto& { return OperandOf(tensor); });
   to.set_out_dtype(static_cast<v1::DataType>(out_dtype_));
-  to.set_return_timing(from.return_timing);
+  to.set_keep_ids(from.keep_ids);
   if (const Operand& out = OperandOf(from.out); out.placement) {
     EncodePlacement(*out.placement, *to.mutable_out_placement());
   } else {
@@ -188,6 +185,8 @@ absl::Status LookupCall::DecodeKind(const v1::CallResponse& message) {
   }
   SW_RETURN_IF_ERROR(DecodeOutput(response.out(), out, result().out));
   result().skipped_ids = response.skipped_ids();
+  result().unknown_ids = response.unknown_ids();
+  result().kept_ids = response.kept_ids();
   result().model_version = response.model_version();
   if (response.has_timing()) result().timing = DecodeTiming(response.timing());
   return absl::OkStatus();

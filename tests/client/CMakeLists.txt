@@ -6,7 +6,7 @@ target_compile_definitions(sidewarp_client_test_support
 
 # Compiled once, and instantiated by two programs.
 add_library(sidewarp_any_transport_tests OBJECT
-  any_transport_tests.cc kv_cache_tests.cc)
+  any_transport_tests.cc embedding_tests.cc kv_cache_tests.cc)
 target_link_libraries(sidewarp_any_transport_tests PUBLIC sidewarp_client_test_support)
 target_compile_options(sidewarp_any_transport_tests PRIVATE -O0)
 

@@ -100,6 +100,26 @@ TEST(ModelTest, LoadsASafetensorsFile) {
   SW_EXPECT_OK(CheckPair(client.Lookup(request), 6, 7));
 }
 
+TEST(ModelTest, ExportsLoadsAgainAndRollsBack) {
+  const ServerProcess server;
+  const Client client = ConnectByTcp<Transport::kAuto>(server);
+  const ModelStatus first = *client.DescribeModel("shop");
+  const std::string path = server.folder().PathOf("saved.safetensors");
+  EXPECT_THAT(client.ExportModel("shop", server.folder().PathOf("no/folder")).status(),
+              StatusIs(StatusCode::kNotFound, HasSubstr("no/folder")));
+  SW_ASSERT_OK(client.ExportModel("shop", path, {.tables = {"narrow"}}));
+
+  const auto halve = [](TableSpec& table) { table.store_as = RowFormat::kFloat16; };
+  const absl::StatusOr<ModelStatus> second = client.LoadTables("shop", path, {.configure = halve});
+  SW_ASSERT_OK(second);
+  ASSERT_EQ(second->tables.size(), 1);
+  EXPECT_EQ(second->tables[0].format, RowFormat::kFloat16);
+  EXPECT_EQ(second->previous_version, first.version);
+  SW_EXPECT_OK(CheckPair(client.Lookup(PairLookup(6, 7)), 6, 7));
+  for (int i = 0; i < 2; ++i)
+    EXPECT_EQ(client.RollBackModel("shop", first.version)->tables, first.tables);
+}
+
 TEST(ModelTest, AFailedLoadLeavesTheOldModelServing) {
   const ServerProcess server;
   const Client client = ConnectByTcp<Transport::kAuto>(server);

@@ -16,6 +16,7 @@
 #include "sidewarp/options.h"
 #include "sidewarp/requests.h"
 #include "sidewarp/tensor.h"
+#include "sidewarp/writes.h"
 
 namespace sidewarp {
 namespace internal {
@@ -54,6 +55,15 @@ class Client {
   void StartLookup(LookupRequest request, const CallOptions& options,
                    Callback<LookupResult> done) const;
 
+  // Writes to one model take effect in the order of their arrival. After a failure that leaves in
+  // doubt whether one did, send it again with its TokenToRetry.
+  absl::StatusOr<WriteResult> Upsert(const UpsertRequest& request,
+                                     const CallOptions& options = {}) const;
+  absl::StatusOr<WriteResult> Update(const UpdateRequest& request,
+                                     const CallOptions& options = {}) const;
+  Future<WriteResult> StartUpsert(UpsertRequest request, const CallOptions& options = {}) const;
+  Future<WriteResult> StartUpdate(UpdateRequest request, const CallOptions& options = {}) const;
+
   // Opens an empty KV cache.
   absl::StatusOr<KvCache> CreateKvCache(const KvCacheSpec& spec,
                                         const CallOptions& options = {}) const;
@@ -79,17 +89,30 @@ class Client {
   // Each replaces any model of that name, all tables at once. After a failure the old one serves.
   absl::StatusOr<ModelStatus> PutTables(const std::string& model, const std::vector<Table>& tables,
                                         const LoadOptions& options = {}) const;
-  // Streams the tables of a safetensors file that is on this side.
+  // Streams the tables of files that are on this side: safetensors files, an index of such, or
+  // [TABLE=]FILE.npy.
+  absl::StatusOr<ModelStatus> LoadTables(const std::string& model,
+                                         std::span<const std::string> files,
+                                         const LoadOptions& options = {}) const;
   absl::StatusOr<ModelStatus> LoadTables(const std::string& model, const std::string& path,
                                          const LoadOptions& options = {}) const;
-  // Streams tables from anywhere. `read` fills `into` with the bytes at `offset` of table number
-  // `table`, and is called in the order of the data, on this thread.
+  // Streams tables from anywhere. `read` fills `into` with the bytes at `offset` of the keys, rows
+  // and moments of table number `table`, and is called in the order of the data, on this thread.
   using TableReader =
       std::function<absl::Status(size_t table, size_t offset, std::span<std::byte> into)>;
   absl::StatusOr<ModelStatus> StreamTables(const std::string& model,
                                            const std::vector<TableSpec>& tables,
                                            const TableReader& read,
                                            const LoadOptions& options = {}) const;
+  // Saves a model as it is at one moment, in a safetensors file on this side that LoadTables reads.
+  // After a failure the path has what it had.
+  absl::StatusOr<ModelStatus> ExportModel(const std::string& model, const std::string& path,
+                                          const ExportOptions& options = {}) const;
+  absl::StatusOr<ModelStatus> DescribeModel(const std::string& model,
+                                            const CallOptions& options = {}) const;
+  // Serves the previous version again. With its number, the call is safe to repeat.
+  absl::StatusOr<ModelStatus> RollBackModel(const std::string& model, int64_t version = 0,
+                                            const CallOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model, const CallOptions& options = {}) const;
 
   absl::StatusOr<ServerStatus> GetStatus(const CallOptions& options = {}) const;

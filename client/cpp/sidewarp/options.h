@@ -9,10 +9,14 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
+
+#include "sidewarp/table_spec.h"
 
 namespace sidewarp {
 
-// How attention, lookups, pings and calls on KV caches travel. Everything else always uses gRPC.
+// How attention, lookups, writes, pings and calls on KV caches travel. Everything else always uses
+// gRPC.
 enum class Transport : uint8_t {
   kAuto,   // The lane if the address is a unix socket that offers one, and otherwise kGrpc.
   kLane,   // Shared memory, or an error.
@@ -47,6 +51,21 @@ struct LoadOptions {
   std::stop_token stop;
   // Called on the loading thread after each piece.
   std::function<void(size_t sent_bytes, size_t total_bytes)> progress;
+  // The format of rows that are given as bytes, where their file does not tell.
+  std::optional<RowFormat> packed;
+  // Called for each table before it is sent, to set store_as, capacity, in_host_memory or
+  // cache_rows.
+  std::function<void(TableSpec&)> configure;
+  // Free the version that is replaced, instead of keeping it to roll back to.
+  bool drop_previous = false;
+};
+
+struct ExportOptions {
+  std::vector<std::string> tables;  // By default all.
+  std::optional<std::chrono::nanoseconds> timeout;
+  std::stop_token stop;
+  // Called on a thread of the library after each piece.
+  std::function<void(size_t received_bytes, size_t total_bytes)> progress;
 };
 
 }  // namespace sidewarp

@@ -11,6 +11,7 @@
 
 #include "sidewarp/dtype.h"
 #include "sidewarp/narrow_float.h"
+#include "sidewarp/table_spec.h"
 #include "sidewarp/tensor.h"
 
 namespace sidewarp {
@@ -27,7 +28,7 @@ struct Timing {
 
 // The values of these three are those of their namesakes in sidewarp.v1.
 enum class Layout : uint8_t { kBshd = 0, kBhsd = 1 };
-enum class Pooling : uint8_t { kSum = 0, kMean = 1, kMax = 2 };
+enum class Pooling : uint8_t { kSum = 0, kMean = 1, kMax = 2, kNone = 3 };
 enum class OnBadId : uint8_t { kError = 0, kSkip = 1 };
 
 // Shows keys from `left` before a query's position to `right` after it. Unset is unbounded.
@@ -92,13 +93,19 @@ struct LookupRequest {
   bool return_timing = false;
   // Where to write the result, instead of a new tensor on the heap.
   Tensor out;
+  // The positions of the features that have one bag for the whole batch.
+  std::vector<int32_t> once;
+  // Have the server keep the ids for an update.
+  bool keep_ids = false;
 };
 
 struct LookupResult {
-  Tensor out;  // [batch, sum of the features' dims]
+  Tensor out;  // [batch, sum of the features' dims], or without pooling [ids, dim].
   int64_t skipped_ids = 0;
   int64_t model_version = 0;
   std::optional<Timing> timing;
+  int64_t unknown_ids = 0;  // Those that were no key of their table.
+  uint64_t kept_ids = 0;    // For UpdateRequest.
 };
 
 // A call that asks for no work, which measures what the transport alone costs.
@@ -111,16 +118,11 @@ struct PingResult {
   size_t reply_bytes = 0;
 };
 
+// Its tensors are in host memory.
 struct Table {
   std::string name;
-  Tensor rows;  // [rows, dim] of float32, float16 or bfloat16, in host memory.
-};
-
-struct TableSpec {
-  std::string name;
-  DType dtype = DType::kFloat32;
-  int64_t rows = 0;
-  int64_t dim = 0;
+  Tensor rows;  // [rows, dim] of floats, or [rows, bytes] of uint8 as LoadOptions::packed says.
+  Tensor keys;  // If given, int64 [rows]: the id of each row.
 };
 
 struct ModelStatus {
@@ -129,6 +131,10 @@ struct ModelStatus {
   std::string device;
   std::vector<TableSpec> tables;
   int64_t size_bytes = 0;
+  int64_t host_bytes = 0;
+  int64_t previous_version = 0;  // 0 if there is none to roll back to.
+  int64_t writes = 0;
+  std::string failure;  // Empty unless the version is damaged on the server's disk.
 };
 
 struct DeviceStatus {
@@ -153,6 +159,9 @@ struct ServerStatus {
   std::string version;
   std::vector<DeviceStatus> devices;
   std::vector<ModelStatus> models;
+  int64_t host_table_bytes = 0;
+  int64_t host_table_bytes_limit = 0;
+  bool durable = false;  // Whether it has a --data-dir.
 };
 
 }  // namespace sidewarp

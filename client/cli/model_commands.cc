@@ -1,0 +1,115 @@
+#include "client/cli/model_commands.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "client/cli/model_text.h"
+#include "sidewarp/status_macros.h"
+#include "sidewarp/table_files.h"
+
+namespace sidewarp::cli {
+namespace {
+
+absl::Status PrintOutcome(std::string_view heading, const absl::StatusOr<ModelStatus>& model) {
+  SW_RETURN_IF_ERROR(model.status());
+  absl::PrintF("%s", heading);
+  PrintModels({&*model, 1}, /*with_tables=*/true);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelStatus> OrModelHint(absl::StatusOr<ModelStatus> model) {
+  SW_RETURN_IF_ERROR(WithModelHint(model.status()));
+  return model;
+}
+
+absl::StatusOr<std::vector<TableSpec>> PlanTables(const std::vector<TableSource>& sources,
+                                                  const LoadFlags& flags) {
+  std::vector<TableSpec> tables;
+  tables.reserve(sources.size());
+  for (const TableSource& source : sources) tables.push_back(source.spec);
+  for (const std::string& name : flags.host_tables) {
+    const auto table = std::ranges::find(tables, name, &TableSpec::name);
+    if (table == tables.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--host-tables names '%s', which is no table of these files", name));
+    }
+    table->in_host_memory = true;
+  }
+  for (TableSpec& table : tables) {
+    table.store_as = flags.store_as;
+    if (table.keyed) table.capacity = std::max(table.capacity, table.rows + flags.spare_keys);
+    if (table.in_host_memory && flags.cache_share) {
+      const auto rows = static_cast<double>(std::max(table.rows, table.capacity));
+      table.cache_rows = std::llround(*flags.cache_share * rows);
+    }
+  }
+  return tables;
+}
+
+absl::StatusOr<ModelStatus> LoadWithProgress(const ServerFlags& server, const std::string& model,
+                                             const LoadFlags& flags) {
+  SW_ASSIGN_OR_RETURN(const std::vector<TableSource> sources,
+                      OpenTableFiles(flags.files, flags.options.packed));
+  SW_ASSIGN_OR_RETURN(const std::vector<TableSpec> tables, PlanTables(sources, flags));
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  ProgressBar bar;
+  LoadOptions options = flags.options;
+  options.timeout = CallOptionsOf(server).timeout;
+  options.progress = [&](size_t sent, size_t total) { bar.Show(sent, total); };
+  const auto read = [&](size_t table, size_t offset, std::span<std::byte> into) {
+    return sources[table].Read(offset, into);
+  };
+  return client.StreamTables(model, tables, read, options);
+}
+
+absl::StatusOr<ModelStatus> ExportWithProgress(const ServerFlags& server, const std::string& model,
+                                               const std::string& path,
+                                               const std::vector<std::string>& tables) {
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  ProgressBar bar;
+  return client.ExportModel(
+      model, path,
+      {.tables = tables,
+       .timeout = CallOptionsOf(server).timeout,
+       .progress = [&](size_t received, size_t total) { bar.Show(received, total); }});
+}
+
+}  // namespace
+
+absl::Status Load(const ServerFlags& server, const std::string& model, const LoadFlags& flags) {
+  return PrintOutcome("Loaded\n", LoadWithProgress(server, model, flags));
+}
+
+absl::Status List(const ServerFlags& server) {
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  SW_ASSIGN_OR_RETURN(const ServerStatus status, client.GetStatus(CallOptionsOf(server)));
+  PrintModels(status.models, /*with_tables=*/false);
+  return absl::OkStatus();
+}
+
+absl::Status Describe(const ServerFlags& server, const std::string& model) {
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  return PrintOutcome("", OrModelHint(client.DescribeModel(model, CallOptionsOf(server))));
+}
+
+absl::Status RollBack(const ServerFlags& server, const std::string& model, int64_t version) {
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  return PrintOutcome("Now serving\n",
+                      OrModelHint(client.RollBackModel(model, version, CallOptionsOf(server))));
+}
+
+absl::Status Export(const ServerFlags& server, const std::string& model, const std::string& path,
+                    const std::vector<std::string>& tables) {
+  return PrintOutcome(absl::StrFormat("Wrote %s\n", path),
+                      ExportWithProgress(server, model, path, tables));
+}
+
+absl::Status Unload(const ServerFlags& server, const std::string& model) {
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  SW_RETURN_IF_ERROR(WithModelHint(client.UnloadModel(model, CallOptionsOf(server))));
+  absl::PrintF("Unloaded %s\n", model);
+  return absl::OkStatus();
+}
+
+}  // namespace sidewarp::cli
