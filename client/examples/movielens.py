@@ -145,8 +145,7 @@ def serve_in_int8(
     )
 
 
-def score_all_movies(address: str, data: Data, user: int) -> torch.Tensor:
-    bags = data.bags(torch.tensor([user]), torch.tensor(list(data.titles)))
+def score(address: str, bags: dict[str, Any]) -> torch.Tensor:
     with sidewarp.connect(address) as sw:
         return predict(sw.lookup(MODEL, FEATURES, **bags, pooling=POOLING, once=["user"]))
 
@@ -174,7 +173,9 @@ def main() -> int:
     data = read_data(args.data)
     held_out, training = torch.randperm(len(data.stars)).tensor_split([len(data.stars) // 10])
     targets = data.stars - data.stars[training].mean()
-    user = int(data.users[0])
+    movies, ratings = data.movies.unique(return_counts=True)
+    user, candidates = data.users[:1], movies[ratings >= 20]
+    bags = data.bags(user, candidates)
     with tempfile.TemporaryDirectory() as folder:
         address = f"unix:{folder}/socket"
         command = [args.server, "--listen", address, "--metrics", "off"]
@@ -182,14 +183,14 @@ def main() -> int:
         with running(command), sidewarp.connect(address) as sw:
             agree = train(sw, data, training, targets)
             serve_in_int8(sw, data, held_out, targets)
-            before = score_all_movies(address, data, user)
+            before = score(address, bags)
         with running(command):
-            after = score_all_movies(address, data, user)
+            after = score(address, bags)
 
     survived = torch.equal(before, after)
     print(f"after kill -9: {'the same bits' if survived else 'different scores'}")
-    titles = list(data.titles.values())
-    print(f"for user {user}:", "; ".join(titles[n] for n in after.topk(3).indices))
+    best = candidates[after.topk(3).indices].tolist()
+    print(f"for user {user.item()}:", "; ".join(data.titles[movie] for movie in best))
     return int(not (agree and survived))
 
 

@@ -41,11 +41,11 @@ def rows(programs, device, seconds):
         rng.integers(0, size, (batches, _BATCH * bag), np.int32)
         for size, bag in zip(sizes, _BAGS, strict=True)
     ]
-    flags = ("--kv-memory", "0", "--table-memory", "56GB", "--host-memory", "1GiB")
+    flags = ("--kv-memory", "1MiB", "--table-memory", "56GB", "--host-memory", "1GiB")
     with Server(*flags, devices=device, programs=programs) as server:
         with server.connect("shm") as sw:
             _fill(sw, sizes, ids, vectors)
-        peer = "copies of the results alone", _copied_samples_per_second(device)
+        peer = "copies of the results alone", _copied_samples_per_second(device) / 1e3
         for transport, way in (("shm", "on the lane"), ("grpc", "over gRPC")):
             with contextlib.ExitStack() as stack:
                 clients = [stack.enter_context(server.connect(transport)) for _ in range(_CLIENTS)]
@@ -53,7 +53,10 @@ def rows(programs, device, seconds):
                 rate = _calls_per_second(calls, seconds)
                 p50, p99 = _open_loop_micros(calls, rate / 2, 2 * seconds)
             yield Row(
-                f"batches of {_BATCH} {way}, {_CLIENTS} threads", "samples/s", rate * _BATCH, *peer
+                f"samples {way}, {_CLIENTS} threads, {_BATCH} a call",
+                "1000/s",
+                rate * _BATCH / 1e3,
+                *peer,
             )
             yield Row("the same at half that rate, open loop", "us, p99", p99, "its p50", p50)
 

@@ -22,7 +22,7 @@ class _Enough(Exception):
 
 
 def rows(programs, device, seconds):
-    with Server("--kv-memory", "0", devices=device, programs=programs) as server:
+    with Server("--kv-memory", "1MiB", devices=device, programs=programs) as server:
         with server.connect() as sw:
             yield from _size_rows(sw, device)
         yield from _load_rows(server, programs, device, seconds)
@@ -41,7 +41,11 @@ def _size_rows(sw, device):
         taken = max(model.size_bytes, before - free_bytes())
         packed = table.rows * model.tables[0].row_bytes
         yield Row(
-            f"a {row_format} table of dim {dim}", "MB", taken / 1e6, "its packed rows", packed / 1e6
+            f"a table of {row_format}, dim {dim}",
+            "MB",
+            taken / 1e6,
+            "its packed rows",
+            packed / 1e6,
         )
     for model in sw.list_models():
         sw.unload_model(model.name)

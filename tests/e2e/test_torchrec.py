@@ -126,6 +126,18 @@ def test_the_module_is_the_sparse_part_of_torchrecs_dlrm(grpc_sw):
     assert all(table.rows.any() for table in grpc_sw.get_tables("ebc").values())
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+def test_the_module_trains_on_cuda_tensors(sw):
+    peer = torchrec.EmbeddingBagCollection(configs()[:1])
+    ours, features = served_like(peer, sw, optimizer="sgd", lr=0.5), random_features(["user"])
+    pooled = ours(features.to(torch.device("cuda"))).values()
+    assert pooled.is_cuda
+    pooled.square().sum().backward()
+    peer(features).values().square().sum().backward()
+    torch.optim.SGD(peer.parameters(), lr=0.5).step()
+    torch.testing.assert_close(dict(ours.state_dict()), dict(peer.state_dict()))
+
+
 def test_a_module_takes_the_model_that_is_served_and_writes_only_in_training(grpc_sw):
     peer = torchrec.EmbeddingBagCollection(configs())
     served_like(peer, grpc_sw)
@@ -144,7 +156,7 @@ def test_a_state_dict_keeps_keys_and_formats(grpc_sw):
     tables = {table.name: torch.randn(3, table.embedding_dim) for table in configs()}
     grpc_sw.put_tables("ebc", tables, keys=[40, 7, 9], quantize={"item": "int4"}, capacity=5)
     module = sidewarp.torch.EmbeddingBagCollection(configs(), client=grpc_sw, model="ebc").eval()
-    features, state = random_features(), module.state_dict()
+    features, state = random_features(batch=60), module.state_dict()
     before = module(features).values()
     grpc_sw.upsert("ebc", "item", [1, 7], torch.ones(2, 32))
     assert not torch.equal(module(features).values(), before)

@@ -47,8 +47,9 @@ def read_rows(sw, model, table, ids, **options):
 
 def assert_same_tables(actual, expected):
     """Two results of `get_tables`."""
-    assert list(actual) == list(expected)
-    for ours, theirs in zip(actual.values(), expected.values(), strict=True):
+    assert actual.keys() == expected.keys()
+    for name, theirs in expected.items():
+        ours = actual[name]
         assert ours.spec == theirs.spec
         for part in ("rows", "keys", "moments"):
             if getattr(theirs, part) is not None:
