@@ -159,7 +159,8 @@ def test_a_feature_given_once_is_repeated_in_every_sample(sw, once):
 def test_keys_are_any_64_bits_and_unknown_ones_are_counted(sw):
     keys = np.array([0, 2**64 - 1, 2**63, 2**63 - 1, 2**32, 1], np.uint64)
     sw.put_tables("keyed", {"t": 2.0 ** np.arange(6, dtype="f4")[:, None]}, keys=keys)
-    assert read_rows(sw, "keyed", "t", keys).ravel().tolist() == [1, 2, 4, 8, 16, 32]
+    for ids in (keys, keys.tolist(), keys.view(np.int64).tolist()):
+        assert read_rows(sw, "keyed", "t", ids).ravel().tolist() == [1, 2, 4, 8, 16, 32]
     out, details = sw.lookup(
         "keyed", ["t"], np.int32([-1, 5, 1, 6]), lengths=[3, 1], pooling="mean", return_details=True
     )

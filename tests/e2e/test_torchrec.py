@@ -68,6 +68,9 @@ def test_a_keyed_jagged_tensor_is_looked_up_and_updated(sw):
     assert sw.lookup("ebc", jagged).tolist() == [[45, 0], [0, -3]]
     with fails_with("INVALID_ARGUMENT", "['user']", "['item', 'user']"):
         sw.lookup("ebc", ["user"], jagged)
+    for extra in ({"lengths": [1, 1]}, {"ids": [0], "lengths": [1]}):
+        with fails_with("INVALID_ARGUMENT", "KeyedJaggedTensor without"):
+            sw.lookup("ebc", jagged, **extra)
 
 
 def test_a_key_with_a_batch_of_one_is_given_once(grpc_sw):

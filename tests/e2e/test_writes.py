@@ -254,6 +254,7 @@ BAD_UPDATES = [
     ({"lr": -1}, ["lr", "-1"]),
     ({"lr": float("nan")}, ["lr", "nan"]),
     ({"lr": "fast"}, ["lr", "'fast'"]),
+    ({"lr": None}, ["lr", "None"]),
     ({"eps": float("inf")}, ["eps", "inf"]),
     ({"optimizer": "adam"}, ["optimizer", "'adam'", "'sgd'"]),
     ({"token": 7}, ["token", "7"]),

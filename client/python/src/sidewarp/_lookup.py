@@ -12,6 +12,7 @@ from sidewarp._embedding import bags
 from sidewarp.v1 import call_pb2, embedding_pb2
 
 _Request = embedding_pb2.LookupRequest
+_LISTS = (list, tuple)
 _OUT = _Request.OUT_PLACEMENT_FIELD_NUMBER
 
 
@@ -130,10 +131,11 @@ def lookup(
         [batch, sum of the features' dims], of the kind and device of `ids`. `keep_ids` adds the
         `KeptIds` and `return_details` the `LookupDetails`, making it a tuple in that order.
     """
-    if ids is None or (lengths is None and offsets is None):
-        features, ids, lengths, weights, once = bags.from_jagged(features, ids, weights, once)
-    if type(features) is str or type(once) is str:
-        raise bags.refuse_one_name(features, once)
+    # Arguments of the usual kinds are spared the time of unpacking.
+    if ids is None or lengths is offsets or type(features) not in _LISTS or type(once) is str:
+        features, ids, lengths, weights, once = bags.unpack(
+            features, ids, lengths, offsets, weights, once
+        )
     if out is not None:
         out = checked_out(out)
         out_dtype = out.dtype if out_dtype is None else out_dtype

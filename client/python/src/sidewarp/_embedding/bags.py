@@ -9,7 +9,7 @@ import numpy as np
 
 from sidewarp import _arrays, _errors
 from sidewarp._call import Call
-from sidewarp._embedding.keys import IDS
+from sidewarp._embedding.keys import IDS, unsigned_list
 from sidewarp.v1 import embedding_pb2
 
 _POOLINGS = {
@@ -84,11 +84,6 @@ def _position(features: Sequence[str], feature: str | int) -> int:
     return features.index(feature)
 
 
-def refuse_one_name(features: object, once: object) -> _errors.Error:
-    name, value = ("features", features) if isinstance(features, str) else ("once", once)
-    return _errors.invalid(f"{name} is {value!r}; it must be a list of table names")
-
-
 def refuse_options(error: TypeError) -> _errors.Error:
     return _errors.invalid(
         f"model, features, pooling and once must be names, and padding_id a number: {error}"
@@ -99,16 +94,22 @@ def _is_jagged(value: object) -> bool:
     return hasattr(value, "stride_per_key")
 
 
-def from_jagged(features: Any, ids: Any, weights: Any, once: Any) -> tuple[Any, Any, Any, Any, Any]:
+def unpack(
+    features: Any, ids: Any, lengths: Any, offsets: Any, weights: Any, once: Any
+) -> tuple[Any, Any, Any, Any, Any]:
     """Features, ids, lengths, weights and once, from a KeyedJaggedTensor if one is given."""
+    for name, value in (("features", features), ("once", once)):
+        if isinstance(value, str):
+            raise _errors.invalid(f"{name} is {value!r}; it must be a list of table names")
     if ids is None and _is_jagged(features):
         features, ids = features.keys(), features
-    if ids is None:
+    if not (ids is None or _is_jagged(ids) or _is_jagged(features)):
+        return features, ids, lengths, weights, once
+    if not _is_jagged(ids) or lengths is not None or offsets is not None:
         raise _errors.invalid(
-            "ids is missing; give ids with lengths or offsets, or a KeyedJaggedTensor alone"
+            "ids is missing or given twice; give ids with lengths or offsets, or else a "
+            "KeyedJaggedTensor without them"
         )
-    if not _is_jagged(ids):
-        return features, ids, None, weights, once
     if not isinstance(features, Sequence) or len(features) != len(ids.keys()):
         raise _errors.invalid(
             f"features is {features!r}; it must name a table for each of the keys {ids.keys()}"
@@ -139,7 +140,7 @@ def add_tensors(call: Call, ids: Any, lengths: Any, offsets: Any, weights: Any) 
     ):
         call.inputs += ((_IDS, ids), (_LENGTHS, lengths))
         return ids.size, lengths.size
-    shape = call.add_input("ids", _IDS, ids, IDS).shape
+    shape = call.add_input("ids", _IDS, unsigned_list(ids), IDS).shape
     count = 0
     if lengths is not None:
         count = call.add_host_input("lengths", _LENGTHS, lengths, _arrays.INTEGERS).size

@@ -1,5 +1,6 @@
 """The 64-bit keys of keyed tables, from numbers or from words."""
 
+import array
 import contextlib
 import hashlib
 from collections.abc import Iterable
@@ -12,6 +13,14 @@ from sidewarp._arrays import Array
 
 # Unsigned keys from 2^63 up keep their bits.
 IDS = _arrays.Role(_arrays.INTEGERS.native, (*_arrays.INTEGERS.converted, np.dtype(np.uint64)))
+
+
+def unsigned_list(ids: Any) -> Any:
+    """NumPy would make floats of a list with numbers on both sides of 2^63."""
+    if type(ids) is list:
+        with contextlib.suppress(TypeError, OverflowError):
+            return np.frombuffer(array.array("Q", ids), _arrays.INT64)
+    return ids
 
 
 def word_key(word: str) -> int:
@@ -61,7 +70,7 @@ def of_table(label: str, given: Any) -> Array:
             given = list(given)
     if isinstance(given, list) and given and isinstance(given[0], str):
         words, given = given, word_keys(given)
-    keys = _arrays.to_host(label, given, IDS).astype(_arrays.INT64, copy=False)
+    keys = _arrays.to_host(label, unsigned_list(given), IDS).astype(_arrays.INT64, copy=False)
     if keys.ndim != 1:
         raise _errors.invalid(f"{label} has shape {keys.shape}; it must have one axis")
     # The server finds repeats too, but it could name only their hashes.

@@ -12,7 +12,7 @@ from sidewarp import _arrays, _deadlines, _errors, _results, _wire
 from sidewarp._arrays import TensorLike
 from sidewarp._call import Call
 from sidewarp._embedding import bags
-from sidewarp._embedding.keys import IDS
+from sidewarp._embedding.keys import IDS, unsigned_list
 from sidewarp.v1 import call_pb2, embedding_pb2
 
 _TOKEN_BYTES = 16
@@ -138,7 +138,7 @@ def upsert(
         return_timing=bool(return_timing),
     )
     call = _Upsert(options, retry, timeout, rows)
-    call.add_host_input("ids", request.IDS_FIELD_NUMBER, ids, IDS)
+    call.add_host_input("ids", request.IDS_FIELD_NUMBER, unsigned_list(ids), IDS)
     call.add_input("rows", request.ROWS_FIELD_NUMBER, rows, _NEW_ROWS)
     return call
 
@@ -181,6 +181,8 @@ def update(
     Returns:
         An `UpdateResult`.
     """
+    if lr is None:  # The wire would take it for 0.
+        raise _errors.invalid("lr is None; it must be a number from 0 up")
     kept = features if isinstance(features, bags.KeptIds) else None
     request = embedding_pb2.UpdateRequest
     options = _wire.serialize(
@@ -197,25 +199,19 @@ def update(
     call = _Update(options, retry, timeout, grads)
     call.add_input("grads", request.GRADS_FIELD_NUMBER, grads, _arrays.ROWS)
     if isinstance(features, bags.KeptIds):
-        tensors = (ids, lengths, offsets, weights, padding_id)
-        if any(x is not None for x in tensors) or (pooling, on_bad_id, once) != (
-            "sum",
-            "error",
-            (),
-        ):
+        has_more = any(x is not None for x in (ids, lengths, offsets, weights, padding_id))
+        if has_more or len(once) or pooling != "sum" or on_bad_id != "error":
             raise _errors.invalid(
                 "features is a KeptIds, which stands for all of the lookup's arguments; leave out "
                 "ids, lengths, offsets, weights, pooling, padding_id, on_bad_id and once"
             )
         call.kept = features
         return call
-    if ids is None or (lengths is None and offsets is None):
-        features, ids, lengths, weights, once = bags.from_jagged(features, ids, weights, once)
-    if isinstance(features, str) or isinstance(once, str):
-        raise bags.refuse_one_name(features, once)
+    features, ids, lengths, weights, once = bags.unpack(
+        features, ids, lengths, offsets, weights, once
+    )
     try:
-        names = tuple(features)  # type: ignore[arg-type]
-        fields = bags.fields(names, pooling, padding_id, on_bad_id, once)
+        fields = bags.fields(tuple(features), pooling, padding_id, on_bad_id, once)
     except TypeError as error:
         raise bags.refuse_options(error) from None
     call.add_bags(bags.Bags(fields, ids, lengths, offsets, weights))
