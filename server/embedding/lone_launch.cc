@@ -1,5 +1,6 @@
 #include "server/embedding/lone_launch.h"
 
+#include <chrono>
 #include <future>
 #include <utility>
 #include <vector>
@@ -44,7 +45,9 @@ absl::Status LoneLaunch::Run(Start start) const {
   job->completion = [promise = std::move(promise)](std::unique_ptr<Job> done) mutable {
     promise.set_value(std::move(done));
   };
-  member.executor->Submit(std::move(job));
+  member.executor->SubmitAsGuest(std::move(job), [&] {
+    return finished.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
   job = finished.get();
   if (workspace != nullptr) *workspace = std::move(job->workspace);
   if (timing != nullptr) {

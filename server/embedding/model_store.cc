@@ -15,6 +15,18 @@ namespace {
 // How long the calls that still use a dropped version get to end.
 constexpr Duration kReleaseTime = std::chrono::seconds(1);
 
+// Freeing a version takes long, so it is better done here than by the last of its lookups.
+void Retire(Versions dropped) {
+  const Time end = Clock::now() + kReleaseTime;
+  const auto in_use = [&] {
+    return dropped.serving.use_count() > 1 || dropped.previous.use_count() > 1;
+  };
+  while (in_use() && Clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  dropped = {};
+}
+
 }  // namespace
 
 ModelStore::ModelStore(const DevicePool& pool, size_t host_table_bytes,
@@ -42,12 +54,13 @@ void ModelStore::Restore(Versions versions) {
 
 absl::StatusOr<Versions> ModelStore::Publish(std::shared_ptr<Model> model, bool keep_previous) {
   const MutexLock switching(switching_);
-  const Versions old = FindVersions(model->name).value_or(Versions());
+  Versions old = FindVersions(model->name).value_or(Versions());
   Versions versions = {.serving = std::move(model)};
   if (keep_previous && old.serving != nullptr) {
-    versions.previous = old.serving->failure.ok() ? old.serving : old.previous;
+    versions.previous = std::move(old.serving->failure.ok() ? old.serving : old.previous);
   }
   SW_RETURN_IF_ERROR(Switch(versions));
+  Retire(std::move(old));
   return versions;
 }
 
@@ -74,10 +87,13 @@ absl::StatusOr<Versions> ModelStore::RollBack(std::string_view name, int64_t ver
 
 absl::Status ModelStore::Remove(std::string_view name) {
   const MutexLock switching(switching_);
-  SW_ASSIGN_OR_RETURN(const Versions old, FindVersions(name));
+  SW_ASSIGN_OR_RETURN(Versions old, FindVersions(name));
   if (folder_ != nullptr) SW_RETURN_IF_ERROR(folder_->RemoveModel(name));
-  const MutexLock lock(mutex_);
-  models_.erase(old.serving->name);
+  {
+    const MutexLock lock(mutex_);
+    models_.erase(old.serving->name);
+  }
+  Retire(std::move(old));
   return absl::OkStatus();
 }
 
@@ -105,6 +121,7 @@ absl::StatusOr<bool> ModelStore::DropOldestPrevious(const Budget& budget) {
   SW_RETURN_IF_ERROR(Switch({.serving = oldest.serving}));
   LOG(INFO) << "model " << Quoted(oldest.serving->name) << ": previous version "
             << oldest.previous->version << " has yielded its memory";
+  Retire({.previous = std::move(oldest.previous)});
   return true;
 }
 
@@ -113,12 +130,9 @@ absl::StatusOr<Budget::Share> ModelStore::TakeMemory(Budget& budget, size_t byte
   if (share.ok()) return share;
   const MutexLock switching(switching_);
   if (RoomIn(budget) < bytes) return share;
-  const Time end = Clock::now() + kReleaseTime;
   while (!(share = budget.Take(bytes)).ok()) {
     SW_ASSIGN_OR_RETURN(const bool dropped, DropOldestPrevious(budget));
-    if (dropped) continue;
-    if (Clock::now() >= end) break;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (!dropped) break;
   }
   return share;
 }

@@ -99,6 +99,58 @@ def test_load_streams_a_safetensors_file(run, model):
     assert printed(run("lookup cli --features user --ids 7 --lengths 1")) == [[21, 22, 23]]
 
 
+def test_lookup_takes_a_feature_once_and_does_without_pooling(run, model):
+    out = run("lookup cli --features item,item --once 0 --ids 0,1,2 --lengths 1,1,1")
+    assert printed(out) == [[0, 1, 2, 3, 4, 5], [0, 1, 2, 6, 7, 8]]
+    out = run("lookup cli --features item --pooling none --ids 2,0 --lengths 2")
+    assert printed(out) == TABLE[[2, 0]].tolist()
+
+
+def test_load_takes_packed_rows(run, model):
+    import torch
+
+    packed = torch.ops.quantized.embedding_bag_byte_prepack(torch.from_numpy(TABLE))
+    save(item=packed.numpy())
+    assert "name their format" in run("load cli item.npy", fails=1)
+    assert "item  8 x 3 int8" in run("load cli item.npy --packed int8")
+    out = run("lookup cli --features item --ids 7 --lengths 1")
+    np.testing.assert_allclose(printed(out), TABLE[7:], atol=0.01)
+
+
+def test_an_export_comes_back_as_it_was_with_either_client(run, model, cpu_server):
+    from safetensors.numpy import load_file, save_file
+
+    keys = np.arange(8) * -(2**50)
+    save_file({"user": TABLE, "user.keys": keys, "item": TABLE}, "model.safetensors")
+    options = "--store-as int4 --spare-keys 2 --host-tables item --cache-share 0.5"
+    tables = run(f"load cli model.safetensors {options}").splitlines()[2:]
+    assert sorted(tables) == [
+        "    item  8 x 3 int4, in host memory with a cache of 4",
+        "    user  8 x 3 int4, keyed with room for 10",
+    ]
+    run("export cli by_command.safetensors")
+    saved = load_file("by_command.safetensors")
+    assert saved["user.keys"].tolist() == keys.tolist()
+    with cpu_server.connect() as sw:
+        sw.load_tables("cli", "by_command.safetensors")
+        sw.export_tables("cli", "by_python.safetensors")
+    run("load cli by_python.safetensors")
+    assert sorted(run("describe cli").splitlines()[1:]) == sorted(tables)
+    run("export cli again.safetensors --tables user")
+    again = load_file("again.safetensors")
+    np.testing.assert_equal(again, {name: saved[name] for name in ["user", "user.keys"]})
+
+
+def test_rollback_returns_to_the_previous_version(run, model):
+    save(item=-TABLE)
+    run("load cli item.npy")
+    assert "can roll back" in run("list")
+    run("rollback cli")
+    assert printed(run("lookup cli --features item --ids 1 --lengths 1")) == [[3, 4, 5]]
+    run("load cli item.npy --drop-previous")
+    assert "no previous version" in run("rollback cli", fails=1)
+
+
 @pytest.mark.parametrize(
     ("flag", "dtype"), [("", np.float32), ("--dtype fp16", np.float16), ("--dtype bf16", BFLOAT16)]
 )
@@ -155,6 +207,10 @@ def test_attention_takes_packed_sequences(run):
         ("load cli x.npy", 1, "x.npy: its shape is [1, 2, 1, 4]; a table has two axes"),
         ("load cli saved.npz", 1, "saved.npz: is a zip archive"),
         ("load cli huge.npy --dtype fp16", 1, "too large for float16"),
+        ("load cli item.npy --host-tables user", 1, "'user', which is no table"),
+        ("describe absent", 1, "`sidewarp status` lists"),
+        ("export cli out.safetensors --tables user", 1, '"user", which is no table'),
+        ("export cli .", 1, "is not a regular file"),
         ("lookup cli --features item --ids 1", 2, "`sidewarp lookup --help`"),
         ("lookup cli --features item --ids 88 --lengths 1", 1, "88"),
         ("lookup cli --features item --ids 1.5 --lengths 1", 1, "'1.5' in the list"),

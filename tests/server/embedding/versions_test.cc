@@ -106,7 +106,9 @@ TEST(VersionsTest, EveryReplyHasTheRowsOfTheVersionThatItNames) {
     ++version;
     ASSERT_EQ(LoadConstant(services, "m", static_cast<float>(version), RowsFor(0.45)).value_or(0),
               version);
-    if (round % 3 == 1) SW_ASSERT_OK(services.get().models.RollBack("m", 0));
+    if (round % 3 == 1) {
+      SW_ASSERT_OK(services.get().models.RollBack("m", 0));
+    }
     ASSERT_TRUE(Eventually([&, before = lookups.load()] { return lookups > before; }));
   }
 }
