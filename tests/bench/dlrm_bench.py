@@ -19,7 +19,9 @@ from support.server import Server, python_env
 
 
 def rows(programs, device, seconds):
-    flags = ("--kv-memory", "1MiB", "--table-memory", "56GB", "--host-memory", "1GiB")
+    # Lean, so that it fits on a card of 80 GB beside the other parts' server.
+    flags = ["--kv-memory", "1MiB", "--device-memory", "1GiB", "--host-memory", "1GiB"]
+    flags += ["--table-memory", "56GB"]
     with Server(*flags, devices=device, programs=programs) as server:
         with server.connect("shm") as sw:
             _fill(sw, dlrm_client.Workload(device))

@@ -90,7 +90,7 @@ def _load_rows(server, programs, device, seconds):
     load_seconds, was_covered = loads[0]
     case = f"while {size / 1e9:g} GB load in {load_seconds:.1f} s"
     if not was_covered:
-        case += ", but its end"
+        print("The load outlasted the lookups, so the next row leaves out its end.")
     yield Row(f"small lookups {case}", "us, p99", p99_of(lookups), "at rest", at_rest)
     if device != "cpu":  # There the tables themselves are in host memory.
         yield Row(
