@@ -125,15 +125,7 @@ class CudaDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
 
-  absl::StatusOr<Allocation> Allocate(size_t bytes) override {
-    SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
-    void* data = nullptr;
-    SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, bytes),
-                                absl::StrCat("allocating ", bytes, " bytes on the GPU")));
-    return Allocation(data, bytes, [gpu = gpu_, data] {
-      if (gpu.MakeCurrent().ok()) ToStatus(cudaFree(data), "cudaFree").IgnoreError();
-    });
-  }
+  absl::StatusOr<Allocation> Allocate(size_t bytes) override { return gpu_.Allocate(bytes); }
 
   absl::StatusOr<Allocation> RegisterHostMemory(void* data, size_t bytes) override {
     SW_RETURN_IF_ERROR(gpu_.MakeCurrent());

@@ -4,9 +4,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/allocation.h"
 #include "kernels/stream.h"
 
 namespace sidewarp::kernels::cuda {
@@ -21,6 +24,11 @@ struct Gpu {
 
   // The runtime acts on the calling thread's current device.
   absl::Status MakeCurrent() const { return ToStatus(cudaSetDevice(ordinal), "cudaSetDevice"); }
+
+  // Device memory with stale contents, aligned to 256 bytes.
+  absl::StatusOr<Allocation> Allocate(size_t bytes) const;
+  // The same, holding a copy of `contents`, or zeros without. Any stream may use it at once.
+  absl::StatusOr<Allocation> AllocateFilled(size_t bytes, const void* contents = nullptr) const;
 };
 
 inline cudaStream_t Native(const Stream& stream) {

@@ -105,18 +105,6 @@ absl::Status GrantSharedMemory() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Allocation> MakeTickets(const Gpu& gpu) {
-  constexpr size_t kBytes = sizeof(*LaunchParameters::tickets);
-  void* data = nullptr;
-  SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, kBytes), "allocating attention's work counter"));
-  Allocation tickets(data, kBytes, [gpu, data] {
-    if (gpu.MakeCurrent().ok()) ToStatus(cudaFree(data), "cudaFree").IgnoreError();
-  });
-  SW_RETURN_IF_ERROR(ToStatus(cudaMemset(data, 0, kBytes), "cudaMemset"));
-  SW_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(nullptr), "waiting for the GPU"));
-  return tickets;
-}
-
 }  // namespace
 }  // namespace hopper
 
@@ -124,7 +112,8 @@ absl::StatusOr<std::unique_ptr<AttentionKernel>> MakeHopperAttention(const Gpu& 
   SW_RETURN_IF_ERROR(gpu.MakeCurrent());
   SW_RETURN_IF_ERROR(hopper::GrantSharedMemory());
   SW_ASSIGN_OR_RETURN(const auto encoder, hopper::TensorMapEncoder::Create());
-  SW_ASSIGN_OR_RETURN(Allocation tickets, hopper::MakeTickets(gpu));
+  SW_ASSIGN_OR_RETURN(Allocation tickets,
+                      gpu.AllocateFilled(sizeof(*hopper::LaunchParameters::tickets)));
   return std::make_unique<hopper::HopperAttention>(gpu, encoder, std::move(tickets));
 }
 
