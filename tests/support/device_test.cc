@@ -11,7 +11,8 @@ namespace sidewarp::testing {
 
 void DeviceTest::SetUp() {
   static absl::NoDestructor<std::map<std::string, std::unique_ptr<kernels::Device>>> opened;
-  const kernels::DeviceId id = kernels::DeviceId::Parse(emulated() ? "cpu" : GetParam()).value();
+  const std::string name = emulated() ? "cpu" : GetParam() == "mma" ? "cuda/mma" : GetParam();
+  const kernels::DeviceId id = kernels::DeviceId::Parse(name).value();
   if (id.vendor != kernels::DeviceId::Vendor::kCpu) {
     if (const auto gpus = kernels::FindGpus(); !gpus.ok()) {
       GTEST_SKIP() << "skipped: " << gpus.status().message();

@@ -23,13 +23,16 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
   kernels::Device* device_ = nullptr;
 };
 
-#define SW_INSTANTIATE_ON_DEVICES(suite)                                     \
-  INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values("cpu", "cuda"), \
+#define SW_INSTANTIATE_ON(suite, ...)                                      \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values(__VA_ARGS__), \
                            [](const auto& test) { return test.param; })
 
-#define SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(suite)                                    \
-  INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::Values("cpu", "cuda", "emulated"), \
-                           [](const auto& test) { return test.param; })
+#define SW_INSTANTIATE_ON_DEVICES(suite) SW_INSTANTIATE_ON(suite, "cpu", "cuda")
+
+// For attention. "mma" is the GPU forced onto the mma.sync kernel.
+#define SW_INSTANTIATE_ON_BACKENDS(suite) SW_INSTANTIATE_ON(suite, "cpu", "cuda", "mma")
+#define SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(suite) \
+  SW_INSTANTIATE_ON(suite, "cpu", "cuda", "mma", "emulated")
 
 }  // namespace sidewarp::testing
 
