@@ -107,6 +107,19 @@ class Job {
   Time submitted;
   absl::Status status;
   Timing timing;
+
+ protected:
+  // `parts` names what makes the plan grow, for the error.
+  template <class Problem>
+  absl::Status SetKindAndPlanBytes(const kernels::Kernel<Problem>& kernel, const Problem& problem,
+                                   std::string_view parts) {
+    kind = {.kernel = &kernel, .kernel_class = kernel.ClassOf(problem)};
+    plan_bytes = kernel.PlanBytes(problem);
+    if (plan_bytes <= kernels::PlanMemory::kProblemBytes) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "describing this call's ", parts, " takes ", BytesText(plan_bytes), ", and a launch has ",
+        BytesText(kernels::PlanMemory::kProblemBytes), "; split the call"));
+  }
 };
 
 using Jobs = std::vector<std::unique_ptr<Job>>;
@@ -118,12 +131,7 @@ class KernelJob : public Job {
   // REQUIRES: the problem's types, sizes and options are set, and `kernel` accepts it.
   absl::Status Bind(kernels::Kernel<Problem>& kernel) {
     kernel_ = &kernel;
-    kind = {.kernel = &kernel, .kernel_class = kernel.ClassOf(problem)};
-    plan_bytes = kernel.PlanBytes(problem);
-    if (plan_bytes <= kernels::PlanMemory::kProblemBytes) return absl::OkStatus();
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "describing this call's sequences or features takes ", BytesText(plan_bytes),
-        ", and a launch has ", BytesText(kernels::PlanMemory::kProblemBytes), "; split the call"));
+    return SetKindAndPlanBytes(kernel, problem, "sequences or features");
   }
 
   absl::Status Launch(std::span<const std::unique_ptr<Job>> batch, const kernels::PlanMemory& plan,

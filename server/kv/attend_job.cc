@@ -182,12 +182,7 @@ absl::StatusOr<std::unique_ptr<AttendJob>> AttendJob::Admit(AttendRequest& reque
 absl::Status AttendJob::Bind(kernels::PagedAttentionKernel& kernel) {
   SW_RETURN_IF_ERROR(kernel.Check(problem_));
   kernel_ = &kernel;
-  kind = {.kernel = &kernel, .kernel_class = kernel.ClassOf(problem_)};
-  plan_bytes = kernel.PlanBytes(problem_);
-  if (plan_bytes <= kernels::PlanMemory::kProblemBytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "describing this call's steps and their pages takes ", BytesText(plan_bytes),
-      ", and a launch has ", BytesText(kernels::PlanMemory::kProblemBytes), "; split the call"));
+  return SetKindAndPlanBytes(kernel, problem_, "steps and their pages");
 }
 
 absl::Status AttendJob::Launch(std::span<const std::unique_ptr<Job>> batch,
