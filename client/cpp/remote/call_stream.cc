@@ -71,10 +71,8 @@ void CallStream::OnAnswer(const v1::CallResponse& answer) {
 }
 
 void CallStream::OnDone(const absl::Status& status) {
-  // The callers did not cancel anything: to them, the server has gone.
-  const absl::Status failure = status.ok() || absl::IsCancelled(status)
-                                   ? absl::UnavailableError("the server ended the stream of calls")
-                                   : status;
+  const absl::Status failure =
+      status.ok() ? absl::UnavailableError("the server ended the stream of calls") : status;
   absl::flat_hash_map<uint64_t, Unanswered> calls;
   {
     const MutexLock lock(mutex_);
