@@ -60,9 +60,11 @@ void FillRandomly(const Tensor& tensor, uint64_t seed) {
 }
 
 void FillWithIds(const Tensor& ids, uint32_t limit, uint64_t seed) {
-  uint64_t counter = Scramble(seed);
+  // A congruential generator, since a benchmark's clients share their cores with the server.
+  uint64_t state = Scramble(seed);
   for (int32_t& id : ids.mutable_values<int32_t>()) {
-    id = static_cast<int32_t>((Scramble(++counter) >> 32) * limit >> 32);
+    state = state * 6364136223846793005U + 1;
+    id = static_cast<int32_t>((state >> 32) * limit >> 32);
   }
 }
 
