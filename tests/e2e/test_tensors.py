@@ -45,6 +45,22 @@ def test_torch_in_gives_torch_out(cpu_sw, dtype):
         torch.testing.assert_close(result, as_torch(array), rtol=0, atol=0)
 
 
+TORCH_FORMS = {
+    "plain": torch.clone,
+    "inside a larger one": lambda tensor: torch.cat([tensor, tensor])[len(tensor) :],
+    "negated lazily": lambda tensor: torch._neg_view(-tensor),
+    "a parameter": torch.nn.Parameter,
+    "with a gradient": lambda tensor: tensor.clone().requires_grad_() * 1,
+}
+
+
+@pytest.mark.parametrize("form", TORCH_FORMS)
+def test_forms_of_torch_tensors(cpu_sw, form):
+    qkv = random_qkv(0, dtype=np.float32)
+    future = cpu_sw.submit_attention(*(TORCH_FORMS[form](as_torch(x)) for x in qkv))
+    assert_same_bits(future.result().numpy(), cpu_sw.attention(*qkv))
+
+
 @pytest.mark.parametrize("convert", [list, np.uint8, np.int16, np.uint32, np.int64, torch.tensor])
 def test_forms_of_ids(cpu_sw, convert):
     bags = random_bags(0, put_random_tables(cpu_sw, "forms"))

@@ -1,5 +1,6 @@
 """Turns what callers pass into NumPy arrays of the API's types, and results back."""
 
+import ctypes
 import functools
 import sys
 from dataclasses import dataclass
@@ -112,6 +113,29 @@ def from_torch(name: str, tensor: "torch.Tensor") -> Array:
     return array if carrier is None else array.view(dtype)
 
 
+class _Borrowed(ctypes.c_char * (1 << 48)):  # type: ignore[misc]
+    """Memory from some address on, and whoever keeps it alive."""
+
+    __slots__ = ("owner",)
+
+
+_borrow = _Borrowed.from_address
+
+
+def _read_plain_torch(name: str, tensor: "torch.Tensor") -> Array:
+    """As `from_torch`, but past torch's dispatcher, in half the time."""
+    try:
+        plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+        address = plain and tensor.data_ptr()
+    except RuntimeError:  # It has no storage of its own.
+        address = 0
+    if not address:
+        return from_torch(name, tensor)
+    memory = _borrow(address)
+    memory.owner = tensor
+    return np.ndarray(tensor.shape, numpy_dtype(name, tensor.dtype), memory)
+
+
 def to_torch(array: Array) -> "torch.Tensor":
     carrier = _CARRIERS.get(array.dtype)
     tensor: torch.Tensor = sys.modules["torch"].from_numpy(
@@ -123,7 +147,10 @@ def to_torch(array: Array) -> "torch.Tensor":
 def to_host(name: str, value: TensorLike, role: Role) -> Array:
     """The argument `name` in host memory, in a native type of `role`, with any strides."""
     converted = role.converted
-    if isinstance(value, np.ndarray):
+    module = sys.modules.get("torch")
+    if module is not None and type(value) is module.Tensor:
+        array = _read_plain_torch(name, value)
+    elif isinstance(value, np.ndarray):
         array = value
     elif is_torch(value):
         array = from_torch(name, value)

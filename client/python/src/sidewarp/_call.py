@@ -43,7 +43,7 @@ class NeedsRoom(SendAgain):
 class Output:
     """A tensor of the reply. `given` is the caller's `out=`."""
 
-    __slots__ = ("array", "dtype", "field", "given", "name", "nbytes", "on_gpu", "shape")
+    __slots__ = ("array", "dtype", "field", "given", "name", "nbytes", "on_gpu", "shape", "tensor")
 
     def __init__(
         self, name: str, field: int, dtype: DType, shape: Shape, given: "Tensor | None" = None
@@ -57,6 +57,7 @@ class Output:
         # Where the result is or will be: in host memory, or else where the server writes by IPC.
         self.array: Array | None = None if given is None else self._host_view(given)
         self.on_gpu: torch.Tensor | None = None
+        self.tensor: torch.Tensor | None = None  # What to deliver, if it was made beforehand.
 
     def _host_view(self, given: Tensor) -> Array | None:
         if given.shape != self.shape:
@@ -79,6 +80,7 @@ class Output:
             raise self._misfit(self.shape, shape)
         self.shape = shape
         self.nbytes = math.prod(shape) * self.dtype.itemsize
+        self.array = self.tensor = None
 
     def fill(self, source: Array | bytes | memoryview) -> None:
         """Copies the result from the start of contiguous memory."""
@@ -136,7 +138,9 @@ class Call:
         ):
             self.gpu_inputs.append((field, value.detach()))
             return value
-        return self.add_host_input(name, field, value, role)
+        array = _arrays.to_host(name, value, role)
+        self.inputs.append((field, array))
+        return array
 
     def is_small(self) -> bool:
         size = sum(array.nbytes for _, array in self.inputs)
@@ -146,6 +150,14 @@ class Call:
     def request(self, body: bytes) -> bytes:
         """The serialised request, given `options` joined with the fields of the tensors."""
         return body
+
+    def make_results(self) -> None:
+        """Allocates the outputs, which costs no time while the server is working."""
+        for output in self.outputs:
+            if output.given is None and output.on_gpu is None:
+                output.array = np.empty(output.shape, output.dtype)
+                if self._wants_torch and self.stream is None:
+                    output.tensor = _arrays.to_torch(output.array)
 
     def can_recover(self, error: _errors.Error) -> bool:
         """Whether to `recover` from `error` and send the call again."""
@@ -169,6 +181,8 @@ class Call:
     def deliver(self, output: Output) -> Tensor:
         """A filled output, in the form that the caller expects."""
         given = output.given
+        if output.tensor is not None:
+            return output.tensor
         if output.on_gpu is not None:
             tensor = output.on_gpu
             if tensor is not given:

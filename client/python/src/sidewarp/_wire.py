@@ -17,7 +17,8 @@ _ID_TAG = bytes([call_pb2.CallRequest.ID_FIELD_NUMBER << 3])
 _TIMEOUT_TAG = bytes([call_pb2.CallRequest.TIMEOUT_NANOS_FIELD_NUMBER << 3])
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
+    """REQUIRES: `number` is at least 0."""
     groups = []
     while number > 0x7F:
         groups.append(number & 0x7F | 0x80)
@@ -29,7 +30,7 @@ def _varint(number: int) -> bytes:
 @functools.lru_cache(_CACHED_PARTS)
 def prefix(field: int, size: int) -> bytes:
     """What stands before the `size` bytes of a message or bytes field."""
-    return _varint(field << 3 | _LENGTH_DELIMITED) + _varint(size)
+    return varint(field << 3 | _LENGTH_DELIMITED) + varint(size)
 
 
 def serialize(message_type: Any, **fields: object) -> bytes:
@@ -76,7 +77,7 @@ def inline_tensor(field: int, array: Array) -> tuple[bytes, memoryview]:
 
 def call_request(call_id: int, deadline: float | None, field: int, body: bytes) -> bytes:
     """A CallRequest whose `field` is the serialised message `body`."""
-    head = _ID_TAG + _varint(call_id) if call_id else b""
+    head = _ID_TAG + varint(call_id) if call_id else b""
     if deadline is not None and (left := _deadlines.seconds_left(deadline)):
-        head += _TIMEOUT_TAG + _varint(int(left * 1e9) + 1)
+        head += _TIMEOUT_TAG + varint(int(left * 1e9) + 1)
     return head + prefix(field, len(body)) + body

@@ -18,6 +18,10 @@ from sidewarp.v1 import attention_pb2, call_pb2, kv_cache_pb2
 
 _Attention = attention_pb2.AttentionRequest
 _Request = kv_cache_pb2.AttendKvCacheRequest
+# A message class is slow to look things up in.
+_STEPS, _ATTENTION = _Request.STEPS_FIELD_NUMBER, _Request.ATTENTION_FIELD_NUMBER
+_Q, _K, _V = _Attention.Q_FIELD_NUMBER, _Attention.K_FIELD_NUMBER, _Attention.V_FIELD_NUMBER
+_OUT = _Attention.OUT_PLACEMENT_FIELD_NUMBER
 # One is enough, unless a lost append arrives only after it.
 _MOST_ROLLBACKS = 4
 
@@ -41,7 +45,7 @@ class Step(PatientCall):
     ) -> None:
         self._layer = layer
         self._parts: list[tuple[Ledger, int, int]] = []  # With its length and its new tokens.
-        steps = []
+        head = bytearray()
         try:
             for cache, own_queries, own_tokens in zip(caches, queries, tokens, strict=True):
                 cache.length(layer)
@@ -49,14 +53,12 @@ class Step(PatientCall):
                     raise busy(layer)
                 length = cache.lengths[layer]  # Only now is it sure to stay.
                 self._parts.append((cache, length, own_tokens))
-                step = kv_cache_pb2.KvStep(
-                    id=cache.id, length=length, queries=own_queries, new_tokens=own_tokens
-                )
-                steps.append(_wire.nest(_Request.STEPS_FIELD_NUMBER, step.SerializeToString()))
+                step = _step_fields(cache.id, own_queries, own_tokens) + _wire.varint(length)
+                head += _wire.prefix(_STEPS, len(step)) + step
         except BaseException:
             self.end(succeeded=False)
             raise
-        self._head = _layer_field(layer) + b"".join(steps)
+        self._head = _layer_field(layer) + head
 
     def end(self, succeeded: bool) -> None:
         """The new tokens count if the caller gets the result, whatever the server has done."""
@@ -68,7 +70,7 @@ class Step(PatientCall):
                 cache.release(self._layer, self)
 
     def request(self, body: bytes) -> bytes:
-        return self._head + _wire.prefix(_Request.ATTENTION_FIELD_NUMBER, len(body)) + body
+        return self._head + _wire.prefix(_ATTENTION, len(body)) + body
 
     def result(self, reply: kv_cache_pb2.AttendKvCacheResponse) -> Any:
         results: list[object] = [self.deliver(output) for output in self.outputs]
@@ -138,6 +140,13 @@ def submit(router: Router, step: Step) -> Future[Any]:
 @functools.cache
 def _layer_field(layer: int) -> bytes:
     return _wire.serialize(_Request, layer=operator.index(layer))
+
+
+@functools.lru_cache(4096)
+def _step_fields(cache_id: bytes, queries: int, new_tokens: int) -> bytes:
+    """A serialised KvStep, up to the value of its length."""
+    step = kv_cache_pb2.KvStep(id=cache_id, queries=queries, new_tokens=new_tokens)
+    return step.SerializeToString() + _wire.varint(step.LENGTH_FIELD_NUMBER << 3)
 
 
 @functools.lru_cache(1024, typed=True)
@@ -251,16 +260,16 @@ def attend(
     query_rows = new_rows = 0
     value_dim = caches[0].value_dim if caches else 0
     if k is not None:
-        new_rows = _add_packed(step, "k", _Attention.K_FIELD_NUMBER, k).shape[0]
+        new_rows = _add_packed(step, "k", _K, k).shape[0]
     if v is not None:
-        value_dim = _add_packed(step, "v", _Attention.V_FIELD_NUMBER, v).shape[2]
+        value_dim = _add_packed(step, "v", _V, v).shape[2]
     if q is not None:
-        tensor = _add_packed(step, "q", _Attention.Q_FIELD_NUMBER, q)
+        tensor = _add_packed(step, "q", _Q, q)
         query_rows, heads, _ = tensor.shape
         step.outputs.append(
             Output(
                 "attention.out",
-                _Attention.OUT_PLACEMENT_FIELD_NUMBER,
+                _OUT,
                 _arrays.numpy_dtype("q", tensor.dtype),
                 (query_rows, heads, value_dim),
                 None if out is None else checked_out(out),

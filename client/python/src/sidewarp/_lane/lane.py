@@ -28,6 +28,11 @@ _MAX_MESSAGE_BYTES = 1 << 20
 # Up to this size, copying a tensor is quicker than finding out whether it is in the lane.
 _COPY_BYTES = 8 << 10
 _CACHED_LAYOUTS = 512
+_SHORT_REPLY = 32
+
+_parse = call_pb2.CallResponse.FromString
+# Calls of one shape mostly get the same few bytes back, and nothing changes a reply.
+_parse_short = functools.lru_cache(_CACHED_LAYOUTS)(_parse)
 
 _open_rings: "weakref.WeakSet[Rings]" = weakref.WeakSet()
 
@@ -86,6 +91,7 @@ class Lane:
     def run(self, call: Call) -> Any:
         flight = self._send(call, 0, True)  # Only a call that may be cancelled needs an id.
         try:
+            call.make_results()
             self.rings.wait(flight.ticket, call.deadline)
         except BaseException:
             self._abandon(flight)
@@ -200,7 +206,7 @@ class Lane:
         call, answer = flight.call, flight.ticket.answer
         if isinstance(answer, _errors.Error):
             raise _errors.fresh(answer)
-        reply = call.unwrap(call_pb2.CallResponse.FromString(answer))
+        reply = call.unwrap((_parse_short if len(answer) <= _SHORT_REPLY else _parse)(answer))
         call.settle_shapes(reply)
         for index, output in enumerate(flight.copied_outputs):
             output.fill(flight.views[index])
