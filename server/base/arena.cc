@@ -58,9 +58,8 @@ std::byte* Arena::TakeSpare(size_t size) {
 bool Arena::KeepSpare(std::span<std::byte> bytes) {
   Spares& spares = spares_.mine();
   const MutexLock lock(spares.mutex);
-  std::vector<std::byte*>& blocks = spares.OfSize(bytes.size());
-  if (blocks.size() == Spares::kMostOfASize) return false;
-  blocks.push_back(bytes.data());
+  if (spares.bytes + bytes.size() > Spares::kMostBytes) return false;
+  spares.OfSize(bytes.size()).push_back(bytes.data());
   spares.bytes += bytes.size();
   return true;
 }
@@ -68,17 +67,28 @@ bool Arena::KeepSpare(std::span<std::byte> bytes) {
 void Arena::ReclaimSpares() {
   for (Spares& spares : spares_) {
     const MutexLock lock(spares.mutex);
-    for (size_t size = kAlignment; size <= Spares::kLargest; size += kAlignment) {
-      for (std::byte* block : std::exchange(spares.OfSize(size), {})) Release({block, size});
-    }
-    spares.bytes = 0;
+    Release(spares);
+  }
+}
+
+void Arena::Release(Spares& spares) {
+  for (size_t size = kAlignment; spares.bytes > 0; size += kAlignment) {
+    for (std::byte* block : spares.OfSize(size)) Release({block, size});
+    spares.bytes -= size * spares.OfSize(size).size();
+    spares.OfSize(size).clear();
   }
 }
 
 void Arena::Free(std::span<std::byte> bytes) {
-  if (bytes.size() <= Spares::kLargest && KeepSpare(bytes)) return;
+  const bool small = bytes.size() <= Spares::kLargest;
+  if (small && KeepSpare(bytes)) return;
   const MutexLock lock(mutex_);
   Release(bytes);
+  if (!small) return;
+  // Or sizes that are no longer asked for would fill the thread's spares for good.
+  Spares& spares = spares_.mine();
+  const MutexLock shard_lock(spares.mutex);
+  Release(spares);
 }
 
 void Arena::Release(std::span<std::byte> bytes) {

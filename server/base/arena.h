@@ -65,8 +65,8 @@ class Arena {
   // Small calls come by the million, and would queue for the one lock. So a thread keeps the small
   // blocks that it frees, until they are wanted back.
   struct Spares {
-    static constexpr size_t kLargest = 4 * kAlignment;
-    static constexpr size_t kMostOfASize = 128;
+    static constexpr size_t kLargest = size_t{32} << 10;
+    static constexpr size_t kMostBytes = size_t{256} << 10;
 
     std::vector<std::byte*>& OfSize(size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
       return by_size[size / kAlignment - 1];
@@ -82,6 +82,7 @@ class Arena {
   void ReclaimSpares() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(std::span<std::byte> bytes);
   void Release(std::span<std::byte> bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Release(Spares& spares) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_, spares.mutex);
   void AddGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RemoveGap(std::byte* start, size_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -1,6 +1,7 @@
 #include "server/base/arena.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
 #include <thread>
 #include <vector>
@@ -51,6 +52,20 @@ TEST_F(ArenaTest, SmallBlocksThatAnotherThreadFreedAreNotLost) {
   }).join();
   EXPECT_EQ(arena_.used(), 0);
   EXPECT_TRUE(arena_.Take(kSize).ok());
+}
+
+TEST(LargeArenaTest, MoreSmallBlocksThanAThreadKeepsAllComeBack) {
+  alignas(Arena::kAlignment) static std::array<std::byte, size_t{1} << 20> memory;
+  Arena arena("test memory", memory);
+  for (const size_t size : {256, 9000, 32768}) {
+    std::vector<Arena::Block> blocks;
+    while (arena.limit() - arena.used() >= Arena::RoundUp(size)) {
+      blocks.push_back(arena.Take(size).value());
+    }
+    blocks.clear();
+    EXPECT_EQ(arena.used(), 0);
+    EXPECT_TRUE(arena.Take(memory.size()).ok());
+  }
 }
 
 TEST_F(ArenaTest, ARefusalSaysWhetherWaitingHelps) {
