@@ -10,6 +10,21 @@
 #include "sidewarp/v1/call.pb.h"
 
 namespace sidewarp::internal {
+namespace {
+
+void EncodeFeatures(std::span<const std::string> names, v1::LookupRequest& to) {
+  size_t size = 0;
+  for (const std::string& name : names) size += name.size() + 1;
+  std::string& lines = *to.mutable_feature_lines();
+  lines.assign(size, '\n');
+  char* next = lines.data();
+  for (const std::string& name : names) next += name.copy(next, name.size()) + 1;
+  if (std::ranges::count(lines, '\n') == std::ssize(names)) return;
+  lines.clear();
+  to.mutable_features()->Add(names.begin(), names.end());
+}
+
+}  // namespace
 
 absl::Status StatusOf(const v1::Error& error) {
   const auto code = static_cast<absl::StatusCode>(error.code());
@@ -154,7 +169,7 @@ void LookupCall::EncodeKind(v1::CallRequest& message) const {
   v1::LookupRequest& to = *message.mutable_lookup();
   to.Clear();
   to.set_model(from.model);
-  to.mutable_features()->Add(from.features.begin(), from.features.end());
+  EncodeFeatures(from.features, to);
   if (from.ids.has_value()) EncodeInput(OperandOf(from.ids), to.mutable_ids());
   if (from.lengths.has_value()) EncodeInput(OperandOf(from.lengths), to.mutable_lengths());
   if (from.offsets.has_value()) EncodeInput(OperandOf(from.offsets), to.mutable_offsets());

@@ -90,6 +90,25 @@ absl::Status DecodeDestination(std::string_view field, bool placed, const v1::Pl
   return absl::OkStatus();
 }
 
+absl::Status DecodeFeatures(const v1::LookupRequest& message, embedding::LookupRequest& request) {
+  constexpr size_t kMostLines = size_t{1} << 20;
+  request.features.assign(message.features().begin(), message.features().end());
+  std::string_view lines = message.feature_lines();
+  if (lines.empty()) return absl::OkStatus();
+  if (!request.features.empty()) {
+    return Invalid("both features and feature_lines are given; give one");
+  }
+  if (lines.back() != '\n') return Invalid("feature_lines does not end with a newline; it must");
+  while (!lines.empty()) {
+    if (request.features.size() == kMostLines) {
+      return Invalid("feature_lines has too many names; the most is ", kMostLines);
+    }
+    request.features.push_back(lines.substr(0, lines.find('\n')));
+    lines.remove_prefix(request.features.back().size() + 1);
+  }
+  return absl::OkStatus();
+}
+
 void EncodeTensor(Tensor& tensor, v1::Tensor& message) {
   message.set_dtype(static_cast<v1::DataType>(tensor.dtype));
   message.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
@@ -205,7 +224,7 @@ absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origi
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
                     embedding::LookupRequest& request) {
   request.model = message.model();
-  request.features.assign(message.features().begin(), message.features().end());
+  SW_RETURN_IF_ERROR(DecodeFeatures(message, request));
   SW_DECODE_TENSOR(ids);
   SW_DECODE_TENSOR(lengths);
   SW_DECODE_TENSOR(offsets);

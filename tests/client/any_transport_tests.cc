@@ -121,6 +121,13 @@ TEST_P(AnyTransportTest, EveryLookupOptionReachesTheServer) {
   EXPECT_GT(result->timing.value().total.count(), 0);
 }
 
+TEST_P(AnyTransportTest, AFeatureWithANewlineStaysOneName) {
+  LookupRequest request = PairLookup(2, 3);
+  request.features = {"narrow\nnarrow"};
+  EXPECT_THAT(client_.Lookup(request).status(),
+              StatusIs(StatusCode::kNotFound, HasSubstr(R"(features[0] is "narrow\nnarrow")")));
+}
+
 TEST_P(AnyTransportTest, ALookupGetsTheRoomThatItsResultNeeds) {
   // The first is larger than a blind guess, and than what a lane starts with.
   for (const int batch : {3000, 0, 100}) {

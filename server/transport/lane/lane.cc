@@ -50,7 +50,7 @@ void Lane::Parse() {
   const v1::LookupRequest& lookup = request_.lookup();
   const v1::AttendKvCacheRequest& attend = request_.attend_kv_cache();
   const bool left_over =
-      (request_.has_lookup() && lookup.features().empty() && lookup.ByteSizeLong() == 0) ||
+      (request_.has_lookup() && lookup.model().empty() && lookup.ByteSizeLong() == 0) ||
       (request_.has_attend_kv_cache() && attend.steps().empty() && attend.ByteSizeLong() == 0);
   if (!parsed || left_over) request_.clear_kind();
 }

@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from sidewarp.v1 import tensor_pb2 as sidewarp_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidewarp/v1/embedding.proto\x12\x0bsidewarp.v1\x1a\x18sidewarp/v1/tensor.proto\"\xde\x03\n\rLookupRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12(\n\tout_dtype\x18\n \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x15\n\rreturn_timing\x18\x0b \x01(\x08\x12-\n\rout_placement\x18\x0c \x01(\x0b\x32\x16.sidewarp.v1.Placement\x12\x1c\n\x0fmax_reply_bytes\x18\r \x01(\x04H\x01\x88\x01\x01\x42\r\n\x0b_padding_idB\x12\n\x10_max_reply_bytes\"\x97\x01\n\x0eLookupResponse\x12 \n\x03out\x18\x01 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\x13\n\x0bskipped_ids\x18\x02 \x01(\x03\x12\x15\n\rmodel_version\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\x12\x12\n\nneeds_room\x18\x05 \x01(\x08\"Z\n\tTableSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x0c\n\x04rows\x18\x03 \x01(\x03\x12\x0b\n\x03\x64im\x18\x04 \x01(\x03\"k\n\x10PutTablesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x10\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x02\x08\x01\"<\n\x11PutTablesResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"x\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12&\n\x06tables\x18\x04 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\"#\n\x12UnloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13UnloadModelResponse*=\n\x07Pooling\x12\x0f\n\x0bPOOLING_SUM\x10\x00\x12\x10\n\x0cPOOLING_MEAN\x10\x01\x12\x0f\n\x0bPOOLING_MAX\x10\x02*2\n\x07OnBadId\x12\x13\n\x0fON_BAD_ID_ERROR\x10\x00\x12\x12\n\x0eON_BAD_ID_SKIP\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidewarp/v1/embedding.proto\x12\x0bsidewarp.v1\x1a\x18sidewarp/v1/tensor.proto\"\xf5\x03\n\rLookupRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\x12\x15\n\rfeature_lines\x18\x14 \x01(\t\x12 \n\x03ids\x18\x03 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07lengths\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07offsets\x18\x05 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12$\n\x07weights\x18\x06 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12%\n\x07pooling\x18\x07 \x03(\x0e\x32\x14.sidewarp.v1.Pooling\x12\x17\n\npadding_id\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\'\n\ton_bad_id\x18\t \x01(\x0e\x32\x14.sidewarp.v1.OnBadId\x12(\n\tout_dtype\x18\n \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x15\n\rreturn_timing\x18\x0b \x01(\x08\x12-\n\rout_placement\x18\x0c \x01(\x0b\x32\x16.sidewarp.v1.Placement\x12\x1c\n\x0fmax_reply_bytes\x18\r \x01(\x04H\x01\x88\x01\x01\x42\r\n\x0b_padding_idB\x12\n\x10_max_reply_bytes\"\x97\x01\n\x0eLookupResponse\x12 \n\x03out\x18\x01 \x01(\x0b\x32\x13.sidewarp.v1.Tensor\x12\x13\n\x0bskipped_ids\x18\x02 \x01(\x03\x12\x15\n\rmodel_version\x18\x03 \x01(\x03\x12#\n\x06timing\x18\x04 \x01(\x0b\x32\x13.sidewarp.v1.Timing\x12\x12\n\nneeds_room\x18\x05 \x01(\x08\"Z\n\tTableSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.sidewarp.v1.DataType\x12\x0c\n\x04rows\x18\x03 \x01(\x03\x12\x0b\n\x03\x64im\x18\x04 \x01(\x03\"k\n\x10PutTablesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x10\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x02\x08\x01\"<\n\x11PutTablesResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.sidewarp.v1.ModelStatus\"x\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12&\n\x06tables\x18\x04 \x03(\x0b\x32\x16.sidewarp.v1.TableSpec\x12\x12\n\nsize_bytes\x18\x05 \x01(\x03\"#\n\x12UnloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13UnloadModelResponse*=\n\x07Pooling\x12\x0f\n\x0bPOOLING_SUM\x10\x00\x12\x10\n\x0cPOOLING_MEAN\x10\x01\x12\x0f\n\x0bPOOLING_MAX\x10\x02*2\n\x07OnBadId\x12\x13\n\x0fON_BAD_ID_ERROR\x10\x00\x12\x12\n\x0eON_BAD_ID_SKIP\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,24 +25,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PUTTABLESREQUEST'].fields_by_name['data']._loaded_options = None
   _globals['_PUTTABLESREQUEST'].fields_by_name['data']._serialized_options = b'\010\001'
-  _globals['_POOLING']._serialized_start=1150
-  _globals['_POOLING']._serialized_end=1211
-  _globals['_ONBADID']._serialized_start=1213
-  _globals['_ONBADID']._serialized_end=1263
+  _globals['_POOLING']._serialized_start=1173
+  _globals['_POOLING']._serialized_end=1234
+  _globals['_ONBADID']._serialized_start=1236
+  _globals['_ONBADID']._serialized_end=1286
   _globals['_LOOKUPREQUEST']._serialized_start=71
-  _globals['_LOOKUPREQUEST']._serialized_end=549
-  _globals['_LOOKUPRESPONSE']._serialized_start=552
-  _globals['_LOOKUPRESPONSE']._serialized_end=703
-  _globals['_TABLESPEC']._serialized_start=705
-  _globals['_TABLESPEC']._serialized_end=795
-  _globals['_PUTTABLESREQUEST']._serialized_start=797
-  _globals['_PUTTABLESREQUEST']._serialized_end=904
-  _globals['_PUTTABLESRESPONSE']._serialized_start=906
-  _globals['_PUTTABLESRESPONSE']._serialized_end=966
-  _globals['_MODELSTATUS']._serialized_start=968
-  _globals['_MODELSTATUS']._serialized_end=1088
-  _globals['_UNLOADMODELREQUEST']._serialized_start=1090
-  _globals['_UNLOADMODELREQUEST']._serialized_end=1125
-  _globals['_UNLOADMODELRESPONSE']._serialized_start=1127
-  _globals['_UNLOADMODELRESPONSE']._serialized_end=1148
+  _globals['_LOOKUPREQUEST']._serialized_end=572
+  _globals['_LOOKUPRESPONSE']._serialized_start=575
+  _globals['_LOOKUPRESPONSE']._serialized_end=726
+  _globals['_TABLESPEC']._serialized_start=728
+  _globals['_TABLESPEC']._serialized_end=818
+  _globals['_PUTTABLESREQUEST']._serialized_start=820
+  _globals['_PUTTABLESREQUEST']._serialized_end=927
+  _globals['_PUTTABLESRESPONSE']._serialized_start=929
+  _globals['_PUTTABLESRESPONSE']._serialized_end=989
+  _globals['_MODELSTATUS']._serialized_start=991
+  _globals['_MODELSTATUS']._serialized_end=1111
+  _globals['_UNLOADMODELREQUEST']._serialized_start=1113
+  _globals['_UNLOADMODELREQUEST']._serialized_end=1148
+  _globals['_UNLOADMODELRESPONSE']._serialized_start=1150
+  _globals['_UNLOADMODELRESPONSE']._serialized_end=1171
 # @@protoc_insertion_point(module_scope)

@@ -25,9 +25,10 @@ ON_BAD_ID_ERROR: OnBadId
 ON_BAD_ID_SKIP: OnBadId
 
 class LookupRequest(_message.Message):
-    __slots__ = ("model", "features", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes")
+    __slots__ = ("model", "features", "feature_lines", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_LINES_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class LookupRequest(_message.Message):
     MAX_REPLY_BYTES_FIELD_NUMBER: _ClassVar[int]
     model: str
     features: _containers.RepeatedScalarFieldContainer[str]
+    feature_lines: str
     ids: _tensor_pb2.Tensor
     lengths: _tensor_pb2.Tensor
     offsets: _tensor_pb2.Tensor
@@ -52,7 +54,7 @@ class LookupRequest(_message.Message):
     return_timing: bool
     out_placement: _tensor_pb2.Placement
     max_reply_bytes: int
-    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., feature_lines: _Optional[str] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
     __slots__ = ("out", "skipped_ids", "model_version", "timing", "needs_room")
