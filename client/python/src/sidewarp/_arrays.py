@@ -122,7 +122,7 @@ class _Borrowed(ctypes.c_char * (1 << 48)):  # type: ignore[misc]
 _borrow = _Borrowed.from_address
 
 
-def _read_plain_torch(name: str, tensor: "torch.Tensor") -> Array:
+def _read_plain_torch(name: str, tensor: Any) -> Array:
     """As `from_torch`, but past torch's dispatcher, in half the time."""
     try:
         plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()

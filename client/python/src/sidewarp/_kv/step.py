@@ -18,6 +18,7 @@ from sidewarp.v1 import attention_pb2, call_pb2, kv_cache_pb2
 
 _Attention = attention_pb2.AttentionRequest
 _Request = kv_cache_pb2.AttendKvCacheRequest
+_Step = kv_cache_pb2.KvStep
 # A message class is slow to look things up in.
 _STEPS, _ATTENTION = _Request.STEPS_FIELD_NUMBER, _Request.ATTENTION_FIELD_NUMBER
 _Q, _K, _V = _Attention.Q_FIELD_NUMBER, _Attention.K_FIELD_NUMBER, _Attention.V_FIELD_NUMBER
@@ -145,8 +146,8 @@ def _layer_field(layer: int) -> bytes:
 @functools.lru_cache(4096)
 def _step_fields(cache_id: bytes, queries: int, new_tokens: int) -> bytes:
     """A serialised KvStep, up to the value of its length."""
-    step = kv_cache_pb2.KvStep(id=cache_id, queries=queries, new_tokens=new_tokens)
-    return step.SerializeToString() + _wire.varint(step.LENGTH_FIELD_NUMBER << 3)
+    fields = _wire.serialize(_Step, id=cache_id, queries=queries, new_tokens=new_tokens)
+    return fields + _wire.varint(_Step.LENGTH_FIELD_NUMBER << 3)
 
 
 @functools.lru_cache(1024, typed=True)

@@ -206,6 +206,7 @@ class Lane:
         call, answer = flight.call, flight.ticket.answer
         if isinstance(answer, _errors.Error):
             raise _errors.fresh(answer)
+        assert answer is not None
         reply = call.unwrap((_parse_short if len(answer) <= _SHORT_REPLY else _parse)(answer))
         call.settle_shapes(reply)
         for index, output in enumerate(flight.copied_outputs):
