@@ -1,4 +1,8 @@
+#include <cuda.h>
+
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "kernels/allocation.h"
@@ -13,16 +17,20 @@ namespace {
 
 using cuda::ToStatus;
 
-// As many as Hopper has shared memory for. It sets how many registers a thread may have.
+// It sets how many registers a thread may have: 255, or 168 where three blocks fit Hopper.
 template <class C>
-constexpr int kBlocksPerMultiprocessor = C::kTall || C::kDim > 128 ? 2 : 3;
+constexpr int kBlocksPerMultiprocessor = C::kTall || C::kDim > 128 ? (C::kThreads > 128 ? 1 : 2)
+                                                                   : 3;
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
     AttendKernel(const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) std::byte memory[];
   static_assert(sizeof(Shared<C>) <= kMaxSharedBytes);
-  Attend(arguments, As<Shared<C>>(memory));
+  // From Hopper on, ptxas would read a slow special register whenever it needs this address. After
+  // a shuffle it has to keep it, which is worth 5% to the widest prompts.
+  void* start = C::kTall ? __cvta_shared_to_generic(Shuffle(SharedAddress(memory), 0)) : memory;
+  Attend(arguments, *static_cast<Shared<C>*>(start));
 }
 
 __global__ void __launch_bounds__(kAppendThreads)
@@ -48,70 +56,168 @@ absl::Status Start(Upload upload, Stream& stream) {
 }
 
 struct Compiled {
-  void (*function)(Arguments);
-  int threads;
-  int shared_bytes;
+  const void* symbol;
+  unsigned threads;
+  unsigned shared_bytes;
+  CUfunction function = nullptr;
+  // Of a flat tiling: how many blocks the GPU holds, and with what shared memory it holds one fewer
+  // on each multiprocessor. 0 if those would be too few to keep its memory busy.
+  int slots = 0;
+  unsigned roomy_shared_bytes = 0;
 };
 
 template <size_t... kIndex>
 std::array<Compiled, kAppendKernel + 1> CompileAll(std::index_sequence<kIndex...>) {
-  return {Compiled{AttendKernel<Config<kIndex>>, Config<kIndex>::kThreads,
-                   sizeof(Shared<Config<kIndex>>)}...,
-          Compiled{AppendKernel, kAppendThreads, 0}};
+  return {Compiled{reinterpret_cast<const void*>(AttendKernel<Config<kIndex>>),
+                   Config<kIndex>::kThreads, sizeof(Shared<Config<kIndex>>)}...,
+          Compiled{reinterpret_cast<const void*>(AppendKernel), kAppendThreads, 0}};
 }
 
-absl::StatusOr<Allocation> MakeScratch(const cuda::Gpu& gpu) {
-  constexpr char kWhat[] = "allocating attention's scratch memory";
-  void* data = nullptr;
-  SW_RETURN_IF_ERROR(ToStatus(cudaMalloc(&data, sizeof(Scratch)), kWhat));
-  Allocation scratch(data, sizeof(Scratch), [gpu, data] {
-    if (gpu.MakeCurrent().ok()) ToStatus(cudaFree(data), "cudaFree").IgnoreError();
-  });
-  SW_RETURN_IF_ERROR(ToStatus(cudaMemset(data, 0, sizeof(Scratch)), kWhat));
-  // The launches' streams would not wait for it.
-  SW_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(nullptr), kWhat));
-  return scratch;
+constexpr char kLoading[] = "loading the attention kernels";
+
+// This also loads the kernel, which its first launch would otherwise wait for.
+absl::Status AllowSharedBytes(const Compiled& kernel, unsigned bytes) {
+  return ToStatus(cudaFuncSetAttribute(kernel.symbol, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(bytes)),
+                  kLoading);
+}
+
+// Launches through the driver, which can be given only the start of the arguments. Each KB of them
+// delays a kernel by 0.3 microseconds.
+class Launcher {
+ public:
+  static absl::StatusOr<Launcher> Create(const cuda::Gpu& gpu);
+
+  Scratch* scratch() const { return reinterpret_cast<Scratch*>(scratch_.data()); }
+  int max_cluster_blocks() const { return max_cluster_blocks_; }
+
+  absl::Status operator()(const Upload& upload, const Grid& grid, const Arguments& arguments,
+                          Stream& stream) const;
+
+ private:
+  absl::Status LoadFlat(Compiled& kernel);
+  unsigned SharedBytesFor(const Grid& grid) const;
+
+  cuda::Gpu gpu_;
+  Allocation scratch_;
+  std::array<Compiled, kAppendKernel + 1> kernels_ =
+      CompileAll(std::make_index_sequence<kTilings.size()>());
+  decltype(&cuLaunchKernelEx) launch_ = nullptr;
+  bool has_hopper_launches_ = false;  // Clusters, and starting before the upload has ended.
+  int max_cluster_blocks_ = 1;
+};
+
+absl::StatusOr<Launcher> Launcher::Create(const cuda::Gpu& gpu) {
+  Launcher launcher;
+  launcher.gpu_ = gpu;
+  SW_ASSIGN_OR_RETURN(launcher.scratch_, gpu.AllocateFilled(sizeof(Scratch)));
+  SW_RETURN_IF_ERROR(ToStatus(cudaGetDriverEntryPointByVersion(
+                                  "cuLaunchKernelEx", reinterpret_cast<void**>(&launcher.launch_),
+                                  12000, cudaEnableDefault),
+                              kLoading));
+  if (launcher.launch_ == nullptr) return absl::InternalError("the driver lacks cuLaunchKernelEx");
+  cudaFuncAttributes built{};
+  SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&built, UploadKernel), kLoading));
+  launcher.has_hopper_launches_ = built.ptxVersion >= 90;
+  if (launcher.has_hopper_launches_) launcher.max_cluster_blocks_ = kMaxClusterBlocks;
+
+  for (size_t i = 0; i < launcher.kernels_.size(); ++i) {
+    Compiled& kernel = launcher.kernels_[i];
+    SW_RETURN_IF_ERROR(ToStatus(cudaGetFuncBySymbol(&kernel.function, kernel.symbol), kLoading));
+    SW_RETURN_IF_ERROR(AllowSharedBytes(kernel, kernel.shared_bytes));
+    if (i != kAppendKernel && !kTilings[i].tall) SW_RETURN_IF_ERROR(launcher.LoadFlat(kernel));
+  }
+  return launcher;
+}
+
+absl::Status Launcher::LoadFlat(Compiled& kernel) {
+  int resident = 0;
+  SW_RETURN_IF_ERROR(
+      ToStatus(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+                   &resident, kernel.symbol, static_cast<int>(kernel.threads), kernel.shared_bytes),
+               kLoading));
+  if (resident >= 3) {
+    int bytes = 0;
+    SW_RETURN_IF_ERROR(ToStatus(
+        cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, gpu_.ordinal),
+        kLoading));
+    kernel.slots = resident * gpu_.multiprocessors;
+    kernel.roomy_shared_bytes = bytes / resident;  // CUDA adds 1 KB to each block.
+    SW_RETURN_IF_ERROR(AllowSharedBytes(kernel, kernel.roomy_shared_bytes));
+  }
+  if (!has_hopper_launches_) return absl::OkStatus();
+
+  SW_RETURN_IF_ERROR(ToStatus(
+      cudaFuncSetAttribute(kernel.symbol, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+      kLoading));
+  const cudaLaunchConfig_t config = {.gridDim = kMaxClusterBlocks,
+                                     .blockDim = kernel.threads,
+                                     .dynamicSmemBytes = kernel.shared_bytes};
+  int most = 0;
+  SW_RETURN_IF_ERROR(
+      ToStatus(cudaOccupancyMaxPotentialClusterSize(&most, kernel.symbol, &config), kLoading));
+  max_cluster_blocks_ = std::min(max_cluster_blocks_, most);
+  return absl::OkStatus();
+}
+
+// A decode's last wave of blocks leaves the memory idle if it is thin. Fewer blocks at a time may
+// fill it better.
+unsigned Launcher::SharedBytesFor(const Grid& grid) const {
+  const Compiled& kernel = kernels_[grid.kernel];
+  if (kernel.slots == 0 || grid.blocks <= kernel.slots) return kernel.shared_bytes;
+  const auto use = [&](int slots) {
+    const double waves = static_cast<double>(grid.blocks) / slots;
+    return waves / std::ceil(waves);
+  };
+  const bool roomy = use(kernel.slots - gpu_.multiprocessors) > use(kernel.slots) + 0.15;
+  return roomy ? kernel.roomy_shared_bytes : kernel.shared_bytes;
+}
+
+absl::Status Launcher::operator()(const Upload& upload, const Grid& grid,
+                                  const Arguments& arguments, Stream& stream) const {
+  SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
+  std::array<CUlaunchAttribute, 2> attributes;
+  unsigned count = 0;
+  if (upload.bytes > 0) {
+    SW_RETURN_IF_ERROR(Start(upload, stream));
+    if (has_hopper_launches_) {
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+    }
+  }
+  if (grid.cluster_blocks > 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
+  }
+  const Compiled& kernel = kernels_[grid.kernel];
+  const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(grid.blocks),
+                                 .gridDimY = 1,
+                                 .gridDimZ = 1,
+                                 .blockDimX = kernel.threads,
+                                 .blockDimY = 1,
+                                 .blockDimZ = 1,
+                                 .sharedMemBytes = SharedBytesFor(grid),
+                                 .hStream = cuda::Native(stream),
+                                 .attrs = attributes.data(),
+                                 .numAttrs = count};
+  const auto launch = [&](size_t bytes) {
+    void* buffer[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<Arguments*>(&arguments),
+                      CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
+    return launch_(&config, kernel.function, nullptr, buffer);
+  };
+  // The manual neither promises nor forbids a short buffer.
+  if (launch(grid.argument_bytes) == CUDA_SUCCESS) return absl::OkStatus();
+  // The runtime numbers its errors as the driver does.
+  return ToStatus(static_cast<cudaError_t>(launch(sizeof arguments)), "launching attention");
 }
 
 }  // namespace
 
 absl::StatusOr<Backend> MakeBackend(const cuda::Gpu& gpu) {
-  SW_RETURN_IF_ERROR(gpu.MakeCurrent());
-  const auto kernels = CompileAll(std::make_index_sequence<kTilings.size()>());
-  // This also loads them, which their first launch would otherwise wait for.
-  for (const Compiled& kernel : kernels) {
-    SW_RETURN_IF_ERROR(
-        ToStatus(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      kernel.shared_bytes),
-                 "loading the attention kernels"));
-  }
-  cudaFuncAttributes built{};
-  SW_RETURN_IF_ERROR(
-      ToStatus(cudaFuncGetAttributes(&built, UploadKernel), "loading the attention kernels"));
-  const bool can_start_early = built.ptxVersion >= 90;
-
-  SW_ASSIGN_OR_RETURN(Allocation memory, MakeScratch(gpu));
-  auto* const scratch = reinterpret_cast<Scratch*>(memory.data());
-  auto launch = [gpu, kernels, can_start_early, owned = std::move(memory)](
-                    const Upload& upload, size_t index, const Arguments& arguments, int blocks,
-                    Stream& stream) {
-    SW_RETURN_IF_ERROR(gpu.MakeCurrent());
-    if (upload.bytes > 0) SW_RETURN_IF_ERROR(Start(upload, stream));
-    cudaLaunchAttribute start_early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-    start_early.val.programmaticStreamSerializationAllowed = 1;
-    const Compiled& kernel = kernels[index];
-    const cudaLaunchConfig_t config = {.gridDim = static_cast<unsigned>(blocks),
-                                       .blockDim = static_cast<unsigned>(kernel.threads),
-                                       .dynamicSmemBytes = static_cast<size_t>(kernel.shared_bytes),
-                                       .stream = cuda::Native(stream),
-                                       .attrs = &start_early,
-                                       .numAttrs = can_start_early && upload.bytes > 0 ? 1U : 0U};
-    void* parameters[] = {const_cast<Arguments*>(&arguments)};
-    return ToStatus(
-        cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel.function), parameters),
-        "launching attention");
-  };
-  return Backend{.scratch = scratch, .launch = std::move(launch)};
+  SW_ASSIGN_OR_RETURN(Launcher launcher, Launcher::Create(gpu));
+  return Backend{.scratch = launcher.scratch(),
+                 .max_cluster_blocks = launcher.max_cluster_blocks(),
+                 .launch = std::move(launcher)};
 }
 
 }  // namespace sidewarp::kernels::mma

@@ -53,8 +53,11 @@ SW_WAVE_FN Work FindWork(const Segment& segment, int first_item) {
   work.sequence = rest;
   work.rows = std::min(segment.queries * segment.group.value - work.first_row, int{C::kTileRows});
 
-  const int begin = segment.Window(segment.group.Into(work.first_row)).begin;
-  const int end = segment.Window(segment.group.Into(work.first_row + work.rows - 1)).end;
+  const KeyRange first = segment.Window(segment.group.Into(work.first_row));
+  const KeyRange last = segment.Window(segment.group.Into(work.first_row + work.rows - 1));
+  work.seen_by_all = {last.begin, segment.mask.data == nullptr ? first.end : 0};
+  const int begin = first.begin;
+  const int end = last.end;
   const int first_tile = begin / C::kTileKeys;
   const int tiles = (end + C::kTileKeys - 1) / C::kTileKeys - first_tile;
   const int each = segment.splits.Into(tiles);
@@ -65,76 +68,117 @@ SW_WAVE_FN Work FindWork(const Segment& segment, int first_item) {
   };
   work.keys = {start_of(work.split), start_of(work.split + 1)};
   work.tile_key = work.keys.begin < work.keys.end ? work.keys.begin & -C::kTileKeys : work.keys.end;
+  const int last_usual =
+      std::min(work.seen_by_all.end - C::kTileKeys, work.keys.end - 2 * C::kTileKeys);
+  work.usual = {work.seen_by_all.begin, segment.whole_pieces ? last_usual + 1 : 0};
+  work.scales_first = segment.softcap != 0 || segment.alibi_slopes != nullptr ||
+                      segment.mask.data != nullptr || !KeepsOrder(segment.scale);
   return work;
 }
 
 // A block appends the new tokens among its own keys, so it waits for no other; blocks that share
 // some write the same bytes. The first rows' blocks also take those that lie outside their window.
-// The first tiles, whose copies are under way, get their new tokens directly.
-template <class C>
-SW_WAVE_FN void AppendOwnTokens(const std::byte* plan, const Work& work, Shared<C>& shared) {
+// The first tiles, whose copies `meanwhile` starts, get their new tokens directly.
+template <class C, class Meanwhile>
+SW_WAVE_FN void AppendOwnTokens(const std::byte* plan, const Work& work, Shared<C>& shared,
+                                Meanwhile meanwhile) {
   const Segment& segment = shared.segment;
   KeyRange tokens = work.keys;
   if (work.first_row == 0 && work.split == 0) tokens.begin = 0;
   if (work.first_row == 0 && work.split == segment.splits.value - 1) tokens.end = segment.keys;
   tokens.begin = std::max(tokens.begin, segment.stored_keys);
-  if (tokens.begin >= tokens.end) return;
 
-  const int end = std::min(work.keys.end, work.tile_key + C::kStages * C::kTileKeys);
-  Append<C::kThreads>(
-      plan, segment, C::kStored, work.kv_head, tokens, Shared<C>::QueryTile::kPieces,
-      [&](const NewPiece& fresh) {
-        if (fresh.token < work.keys.begin || fresh.token >= end) return;
-        auto& stage = shared.in.stages[(fresh.token - work.tile_key) / C::kTileKeys];
-        auto& tile = fresh.is_value ? stage.values : stage.keys;
-        std::byte* piece = tile.Piece(fresh.token % C::kTileKeys, fresh.offset / kPieceBytes);
-        fresh.StoreAt(piece + fresh.offset % kPieceBytes, C::kFloat8);
-      });
+  const int end = std::min(work.keys.end, work.tile_key + C::kStagesAhead * C::kTileKeys);
+  Append<C::kThreads>(plan, segment, C::kStored, work.kv_head, tokens,
+                      Shared<C>::QueryTile::kPieces, meanwhile, [&](const NewPiece& fresh) {
+                        if (fresh.token < work.keys.begin || fresh.token >= end) return;
+                        auto& stage = shared.stages[(fresh.token - work.tile_key) / C::kTileKeys];
+                        auto& tile = fresh.is_value ? stage.values : stage.keys;
+                        std::byte* piece =
+                            tile.Piece(fresh.token % C::kTileKeys, fresh.offset / kPieceBytes);
+                        fresh.StoreAt(piece + fresh.offset % kPieceBytes, C::kFloat8);
+                      });
+}
+
+// Returns when the queries are ready for use, and the first tiles on their way. Queries and new
+// tokens may lie in host memory, so they are asked for first, and together.
+template <class C>
+SW_WAVE_FN void LoadFirstInputs(const Arguments& arguments, bool clustered, Shared<C>& shared) {
+  const Segment& segment = shared.segment;
+  const Work work = FindWork<C>(segment, arguments.first_item);
+  if (ThreadIndex() == 0) shared.work = work;
+  AppendOwnTokens(PlanOf(arguments), work, shared, [&] {
+    LoadQueries(work, clustered && work.split != 0 ? 0 : work.rows, shared);
+#pragma unroll 1
+    for (int tile = 0; tile < C::kStagesAhead; ++tile) {
+      KeyLoader<C>::Load(PlanOf(arguments), work, tile, segment.stored_keys, shared);
+    }
+    DescribeRows(work, shared);
+  });
+  WaitForCopies<C::kStagesAhead - 1>();
+  if (clustered) {
+    ShareQueries(work, shared);
+  } else {
+    wave::BlockBarrier();
+  }
+  if constexpr (C::kFloat8) {
+    NormalizeQueries(shared);
+    wave::BlockBarrier();
+  }
+}
+
+// A warp loads a stage again as soon as it has used it, and waits for no other warp.
+template <class C>
+  requires(!C::kTall)
+SW_WAVE_FN void AttendTiles(const std::byte* plan, Warp<C>& warp, Shared<C>& shared) {
+  const Work& work = shared.work;
+  const int end = work.keys.end;
+#pragma unroll 1
+  for (int tile = 0, key = work.tile_key; key < end; ++tile, key += C::kTileKeys) {
+    WaitForCopies<C::kStages - 1>();
+    wave::WaveBarrier();
+    const Hazards hazards = FindHazards(shared, shared.StageOf(tile), key);
+    if (!hazards.idle) warp.Attend(shared, shared.StageOf(tile), key, hazards, [] {});
+    wave::WaveBarrier();
+    KeyLoader<C>::Load(plan, work, tile + C::kStages, kMaxCount, shared);
+  }
+}
+
+// The block loads the next tile while it works on this one. After a usual tile that takes no
+// branch, so its instructions can run while the tensor cores finish the first product.
+template <class C>
+  requires(C::kTall)
+SW_WAVE_FN void AttendTiles(const std::byte* plan, Warp<C>& warp, Shared<C>& shared) {
+  const Work& work = shared.work;
+#pragma unroll 1
+  for (int tile = 0, key = work.tile_key; key < work.keys.end; ++tile, key += C::kTileKeys) {
+    const bool usual =
+        key >= work.usual.begin && key < work.usual.end && KeyLoader<C>::IsListed(tile + 1);
+    WaitForCopies<0>();
+    wave::BlockBarrier();
+    Hazards hazards;
+    if (!usual) [[unlikely]] {
+      KeyLoader<C>::Load(plan, work, tile + 1, kMaxCount, shared);
+      hazards = FindHazards(shared, shared.StageOf(tile), key);
+      if (hazards.idle) continue;
+    }
+    warp.Attend(shared, shared.StageOf(tile), key, hazards,
+                [&] { KeyLoader<C>::LoadWholeIf(usual, tile + 1, shared); });
+  }
 }
 
 template <class C>
 SW_WAVE_FN void Attend(const Arguments& arguments, Shared<C>& shared) {
   FetchSegment(arguments, shared.segment);
-  const Segment& segment = shared.segment;
-
-  // Queries and new tokens may lie in host memory, so all first loads are in flight together.
-  const Work own = FindWork<C>(segment, arguments.first_item);
-  if (ThreadIndex() == 0) shared.work = own;
-  KeyLoader<C> loader(PlanOf(arguments), segment, own);
-  LoadQueries(own, shared);
-#pragma unroll 1
-  for (int stage = 0; stage < C::kStages; ++stage) {
-    loader.template LoadNext<true>(PlanOf(arguments), segment, own, shared.in.stages[stage]);
-  }
-  AppendOwnTokens(PlanOf(arguments), own, shared);
-  DescribeRows(own, shared);
-  if constexpr (C::kFloat8) {
-    WaitForCopies<C::kStages - 1>();
-    wave::BlockBarrier();
-    NormalizeQueries(shared);
-  }
-  wave::BlockBarrier();
-
-  const Work& work = shared.work;
+  const bool clustered = !C::kTall && arguments.clustered;
+  LoadFirstInputs(arguments, clustered, shared);
   Warp<C> warp(shared);
-  int stage = 0;
-#pragma unroll 1
-  for (int key = work.tile_key; key < work.keys.end; key += C::kTileKeys) {
-    WaitForCopies<C::kStages - 1>();
-    wave::BlockBarrier();
-    warp.Attend(shared, shared.in.stages[stage], key);
-    // A second barrier lets a stage be refilled at once, which keeps more bytes in flight.
-    wave::BlockBarrier();
-    loader.template LoadNext<false>(PlanOf(arguments), segment, work, shared.in.stages[stage]);
-    stage = stage == C::kStages - 1 ? 0 : stage + 1;
-  }
+  AttendTiles(PlanOf(arguments), warp, shared);
 
-  // The results take the inputs' place. Without keys, nobody has waited for the queries yet.
-  WaitForCopies<0>();
-  wave::BlockBarrier();
-  warp.Store(work.rows, shared.out);
-  wave::BlockBarrier();
-  if (WriteRows(shared, *arguments.scratch)) wave::SignalFinish(arguments.finish);
+  WaitForCopies<0>();  // The results take the inputs' place.
+  const bool wrote = WriteRows(warp, shared, *arguments.scratch, clustered);
+  if (wrote) wave::SignalFinish(arguments.finish);
+  if (clustered) ClusterBarrier();  // The others may still be reading this block's results.
 }
 
 SW_WAVE_FN void AppendOnly(const Arguments& arguments, Segment& segment) {
@@ -144,9 +188,10 @@ SW_WAVE_FN void AppendOnly(const Arguments& arguments, Segment& segment) {
   const int kv_head = segment.first_kv_head + block % segment.kv_heads.value;
   const int row_bytes =
       std::max(segment.head_dim, segment.value_dim) * static_cast<int>(SizeOf(segment.dtype));
-  Append<kAppendThreads>(PlanOf(arguments), segment, segment.stored_dtype, kv_head,
-                         {begin, std::min(begin + kAppendTokens, segment.keys)},
-                         (row_bytes + kPieceBytes - 1) / kPieceBytes, [](const NewPiece&) {});
+  Append<kAppendThreads>(
+      PlanOf(arguments), segment, segment.stored_dtype, kv_head,
+      {begin, std::min(begin + kAppendTokens, segment.keys)},
+      (row_bytes + kPieceBytes - 1) / kPieceBytes, [] {}, [](const NewPiece&) {});
   wave::SignalFinish(arguments.finish);
 }
 

@@ -34,11 +34,33 @@ struct Config {
   static constexpr int kStepKeys = kTilings[kIndex].step_keys();
   static constexpr int kFragments = kTilings[kIndex].warp_fragments();
   static constexpr int kWarpRows = kFragments * kFragmentRows;
+  static constexpr bool kHoldsQueries = kTilings[kIndex].holds_queries();
   // How many warps have the same rows, and each a share of the keys.
   static constexpr int kShares = kTall ? 1 : kTilings[kIndex].warps();
+  // Prompts are short of instructions, and keep a stage free so that one barrier a tile will do.
+  // Decodes are short of bytes in flight.
+  static constexpr int kStagesAhead = kTall ? kStages - 1 : kStages;
+  // The results of this many rows fit shared memory at a time.
+  static constexpr int kOutputRows = kTall && kDim > 128 ? kTileRows / 2 : kTileRows;
 
   static SW_WAVE_FN int WarpRow() { return kTall ? ThreadIndex() / 32 * kWarpRows : 0; }
   static SW_WAVE_FN int WarpShare() { return kTall ? 0 : ThreadIndex() / 32; }
+};
+
+// The threads that load and use the same keys: a tall block, or one warp of a flat one.
+template <class C>
+struct Team {
+  static constexpr int kThreads = C::kTall ? C::kThreads : wave::kWaveSize;
+
+  static SW_WAVE_FN int Member() { return C::kTall ? ThreadIndex() : LaneIndex(); }
+  // Where its keys start in a tile.
+  static SW_WAVE_FN int FirstKey() { return C::WarpShare() * C::kStepKeys; }
+  static SW_WAVE_FN void Barrier() { C::kTall ? wave::BlockBarrier() : wave::WaveBarrier(); }
+  // What all of them think. Told so, the compiler does not prepare for lanes that part.
+  static SW_WAVE_FN bool Agree(bool same) { return C::kTall ? same : wave::Ballot(same) != 0; }
+  static SW_WAVE_FN bool Any(bool vote) {
+    return C::kTall ? AnyInBlock(vote) : wave::Ballot(vote) != 0;
+  }
 };
 
 // Rows whose pieces are shuffled so that the same piece of 8 rows in a row covers all banks.
@@ -72,7 +94,15 @@ struct Work {
   int split;
   KeyRange keys;  // To attend to.
   int tile_key;  // Where the first tile starts, at a multiple of its length; keys.end if none does.
+  KeyRange seen_by_all;  // Of the rows. Empty if there is a mask.
+  // The usual tiles start within these keys: they hide nothing, and the next one is whole.
+  KeyRange usual;
+  // Unless an option needs the scores, products stand in for them, and are scaled with the max.
+  bool scales_first;
 };
+
+// Whether products can stand in for scores that are `factor` times as large.
+constexpr bool KeepsOrder(float factor) { return factor >= 0x1p-100F && factor <= 0x1p100F; }
 
 // The rows that a tile has too many repeat its last one.
 struct Row {
@@ -88,6 +118,15 @@ struct alignas(8) Totals {
   float sum;
 };
 
+// Where a finished row goes. Its sums are multiplied by `factor`, and for float32 divided too.
+struct alignas(16) Destination {
+  std::byte* row;
+  float factor;
+  float divisor;
+};
+
+inline constexpr int kListedTiles = 32;
+
 template <class C>
 struct Shared {
   using QueryTile = Tile<C::kTileRows, C::kDim * C::kOperandBytes>;
@@ -96,15 +135,21 @@ struct Shared {
   struct Stage {
     KeyTile keys, values;
   };
-  struct Inputs {
+  // Queries that go to registers need only stay clear of the tiles that are loaded with them.
+  struct Start {
+    Stage stages[C::kHoldsQueries ? C::kStagesAhead : C::kStages];
     QueryTile queries;
-    Stage stages[C::kStages];
   };
   struct Outputs {
     // The weighted values. The padding spreads a fragment's rows over the banks.
-    alignas(16) float sums[C::kShares][C::kTileRows][C::kDim + 8];
-    Totals totals[C::kShares][C::kTileRows];
+    alignas(16) float sums[C::kShares][C::kOutputRows][C::kDim + 8];
+    Totals totals[C::kShares][C::kOutputRows];
+    Destination destinations[C::kOutputRows];
+    // What the other blocks of a cluster merge.
+    Quad partials[C::kTall ? 1 : C::kTileRows * PartialRowFloats(C::kDim) / 4];
   };
+
+  SW_WAVE_FN Stage& StageOf(unsigned tile) { return stages[tile % C::kStages]; }
 
   SW_WAVE_FN int Head(int row) const {
     return (work.kv_head - rows[row].query) * segment.group.value + work.first_row +
@@ -113,10 +158,11 @@ struct Shared {
 
   Segment segment;
   Work work;
-  bool merges;  // Whether this block was the last of its item to finish.
   Row rows[C::kTileRows];
+  KeyAndValue tiles[C::kShares][kListedTiles];  // Where each team's next tiles start.
   union {
-    Inputs in;
+    Start start;
+    Stage stages[C::kStages];
     Outputs out;
   };
 };

@@ -14,6 +14,12 @@ namespace sidewarp::kernels::mma {
 // Rows move in pieces of this many bytes.
 inline constexpr int kPieceBytes = 16;
 
+// The rows of one token and KV head.
+struct alignas(16) KeyAndValue {
+  std::byte* key;
+  std::byte* value;
+};
+
 template <class T>
 SW_WAVE_FN T& As(std::byte* address) {
   return *reinterpret_cast<T*>(address);
@@ -64,13 +70,10 @@ SW_WAVE_FN uint32_t PackPair(float first, float second, DType dtype) {
                                   : wave::PackBFloat16(first, second);
 }
 
-SW_WAVE_FN uint32_t RoundPair(float first, float second, DType dtype, RoundMode mode) {
-  if (mode == RoundMode::kNearestEven) return PackPair(first, second, dtype);
-  const auto bfloat16 = [mode](float value) {
-    if (std::isnan(value)) return 0x7FFFU;  // Rounding could carry a NaN into its sign.
-    return (BitsOf(value) + (mode == RoundMode::kNearestAway ? 0x8000 : 0)) >> 16;
-  };
-  return bfloat16(first) | bfloat16(second) << 16;
+SW_WAVE_FN uint16_t Round(float value, DType dtype, RoundMode mode) {
+  if (mode == RoundMode::kNearestEven) return static_cast<uint16_t>(PackPair(value, 0, dtype));
+  if (std::isnan(value)) return 0x7FFF;  // Rounding could carry a NaN into its sign.
+  return (BitsOf(value) + (mode == RoundMode::kNearestAway ? 0x8000 : 0)) >> 16;
 }
 
 // To the nearest even, saturating.

@@ -103,8 +103,13 @@ Segment DescribeSequence(const AttentionProblem& problem, Segment segment, size_
   return segment;
 }
 
-bool RowsAreAligned(const Strided& tensor) {
-  return (tensor.sequence_stride | tensor.token_stride | tensor.head_stride) % 16 == 0;
+// Of the rows that the keys and values are read from.
+void SetStrides(int64_t key_stride, int64_t value_stride, Segment& segment) {
+  segment.key_stride = key_stride;
+  segment.value_stride = value_stride;
+  segment.whole_pieces =
+      static_cast<uint64_t>(key_stride | value_stride) < uint64_t{1} << 24 &&
+      (segment.head_dim | segment.value_dim) * SizeOf(segment.stored_dtype) % 16 == 0;
 }
 
 class MmaAttention final : public AttentionKernel {
@@ -112,9 +117,7 @@ class MmaAttention final : public AttentionKernel {
   explicit MmaAttention(Backend backend) : planner_(std::move(backend)) {}
 
   absl::Status Check(const AttentionProblem& problem) const override {
-    SW_RETURN_IF_ERROR(CheckCounts(problem));
-    if (!problem.packed()) return absl::OkStatus();
-    return CheckAtMost("batch", problem.batch, PlanMemory::kProblemBytes / sizeof(Segment));
+    return CheckCounts(problem);
   }
 
   uint32_t ClassOf(const AttentionProblem& problem) const override {
@@ -122,7 +125,7 @@ class MmaAttention final : public AttentionKernel {
   }
 
   size_t PlanBytes(const AttentionProblem& problem) const override {
-    return sizeof(Segment) * (problem.packed() ? problem.batch : 1);
+    return sizeof(Segment) * (problem.packed() ? std::min(problem.batch, kMaxSegments) : 1);
   }
 
   absl::Status Launch(std::span<const AttentionProblem* const> problems, const PlanMemory& plan,
@@ -130,9 +133,14 @@ class MmaAttention final : public AttentionKernel {
     planner_.Begin(plan);
     for (const AttentionProblem* problem : problems) {
       Segment segment = DescribeProblem(*problem);
-      segment.aligned = RowsAreAligned(segment.k) && RowsAreAligned(segment.v);
+      SetStrides(segment.k.token_stride, segment.v.token_stride, segment);
+      segment.whole_pieces &= segment.k.IsAligned(16) && segment.v.IsAligned(16);
       if (problem->packed()) {
         for (int64_t i = 0; i < problem->batch; ++i) {
+          if (i > 0 && i % kMaxSegments == 0) {
+            planner_.EndProblem(0, problem->kv_heads);
+            SW_RETURN_IF_ERROR(planner_.LaunchAndStartOver(stream));
+          }
           planner_.Add(DescribeSequence(*problem, segment, i, 0));
         }
       } else {
@@ -145,6 +153,9 @@ class MmaAttention final : public AttentionKernel {
   }
 
  private:
+  // A packed problem with more takes the plan in turns. Each of its sequences is cut by itself.
+  static constexpr int64_t kMaxSegments = PlanMemory::kProblemBytes / sizeof(Segment);
+
   Planner planner_;
 };
 
@@ -182,7 +193,7 @@ class MmaPagedAttention final : public PagedAttentionKernel {
     const PageLayout& layout = problem.layout;
     Segment common = DescribeProblem(problem.step);
     common.stored_dtype = layout.dtype;
-    common.aligned = true;
+    SetStrides(layout.key_row_bytes, layout.value_row_bytes, common);
     common.pages = {.pool = problem.pool,
                     .page_tokens = Divisor::Of(layout.page_tokens),
                     .page_heads = Divisor::Of(layout.page_heads),

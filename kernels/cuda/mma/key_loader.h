@@ -10,60 +10,48 @@
 
 namespace sidewarp::kernels::mma {
 
-// Whatever lies outside the block's keys, or beyond a row's dims, is not read and becomes zeros.
+// Each team loads its own rows of a tile. Whatever lies outside the block's keys, or beyond a row's
+// dims, is not read and becomes zeros.
 template <class C>
 class KeyLoader {
  public:
-  using Stage = Shared<C>::Stage;
-  using KeyTile = Shared<C>::KeyTile;
-
-  SW_WAVE_FN KeyLoader(const std::byte* plan, const Segment& segment, const Work& work)
-      : next_key_(work.tile_key) {
-    if (segment.pages.pool != nullptr && next_key_ < work.keys.end) {
-      cursor_ = PageCursor(plan, segment.pages, work.kv_head, next_key_);
-    }
-  }
-
-  // Commits one group of copies: the next tile, if there is one. In the first tiles, which are
-  // asked for before the append, it leaves out the new tokens.
-  template <bool kBeforeAppend>
-  SW_WAVE_FN void LoadNext(const std::byte* plan, const Segment& segment, const Work& work,
-                           Stage& stage) {
-    if (next_key_ < work.keys.end) {
-      Source keys = {cursor_.Key(segment.pages), segment.pages.key_row_bytes};
-      Source values = {cursor_.Value(segment.pages), segment.pages.value_row_bytes};
-      const bool paged = segment.pages.pool != nullptr;
-      if (!paged) {
-        keys = {segment.k.At(work.sequence, next_key_, work.kv_head), segment.k.token_stride};
-        values = {segment.v.At(work.sequence, next_key_, work.kv_head), segment.v.token_stride};
-      }
-      keys.row_bytes = segment.head_dim * C::kStoredBytes;
-      values.row_bytes = segment.value_dim * C::kStoredBytes;
-
-      const KeyRange rows = {work.keys.begin - next_key_, work.keys.end - next_key_};
-      const int stored_rows = kBeforeAppend ? segment.stored_keys - next_key_ : C::kTileKeys;
-      if (!segment.aligned) [[unlikely]] {
-        CopyUnaligned(keys, rows, stage.keys);
-        CopyUnaligned(values, rows, stage.values);
-      } else if (C::kTall && !kBeforeAppend && rows.begin <= 0 && rows.end >= C::kTileKeys) {
-        // Only prompts are short of instructions.
-        Copy(keys, {0, C::kTileKeys}, C::kTileKeys, stage.keys);
-        Copy(values, {0, C::kTileKeys}, C::kTileKeys, stage.values);
+  // Commits one group of copies: the block's next `tile`, if there is one. Keys from `stored_keys`
+  // on are left out. The whole team calls it, for each tile from 0 on.
+  static SW_WAVE_FN void Load(const std::byte* plan, const Work& work, int tile, int stored_keys,
+                              Shared<C>& shared) {
+    const int key = work.tile_key + tile * C::kTileKeys + Team<C>::FirstKey();
+    if (Team<C>::Agree(key < work.keys.end)) {
+      if (!IsListed(tile)) ListTiles(plan, work, key, shared);
+      const Rows rows = {work.keys.begin - key, work.keys.end - key, stored_keys - key};
+      const bool whole = rows.begin <= 0 && std::min(rows.end, rows.stored) >= C::kStepKeys;
+      if (!shared.segment.whole_pieces) [[unlikely]] {
+        ForKeysAndValues(tile, shared, [&](auto from, auto& to) { CopyAnyBytes(from, rows, to); });
+      } else if (!C::kTall && Team<C>::Agree(whole)) {
+        ForKeysAndValues(tile, shared, [](auto from, auto& to) { CopyPieces(from, All{}, to); });
       } else {
-        Copy(keys, rows, stored_rows, stage.keys);
-        Copy(values, rows, stored_rows, stage.values);
+        ForKeysAndValues(tile, shared, [&](auto from, auto& to) { CopyPieces(from, rows, to); });
       }
-      next_key_ += C::kTileKeys;
-      // A page's number is read a tile ahead, so that no copy waits for it.
-      if (paged && next_key_ < work.keys.end) cursor_.Advance(plan, segment.pages, C::kTileKeys);
     }
     CommitCopies();
   }
 
+  // Whether the tiles before this one have left its place in the list.
+  static SW_WAVE_FN bool IsListed(unsigned tile) { return tile % kListedTiles != 0; }
+
+  // Like Load, without a branch. REQUIRES, if `wanted`: the tile is listed, and has whole_pieces
+  // and no row to leave out.
+  static SW_WAVE_FN void LoadWholeIf(bool wanted, int tile, Shared<C>& shared) {
+    ForKeysAndValues(tile, shared, [&](auto from, auto& to) { CopyPieces(from, All{wanted}, to); });
+    CommitCopies();
+  }
+
  private:
-  static_assert(kPageTokenStep % C::kTileKeys == 0);
-  static constexpr int kRowThreads = std::min(KeyTile::kPieces, C::kThreads);
-  static constexpr int kRowsAtOnce = C::kThreads / kRowThreads;
+  using KeyTile = Shared<C>::KeyTile;
+
+  static_assert(kPageTokenStep % C::kStepKeys == 0);
+  static constexpr int kRowThreads = std::min(KeyTile::kPieces, Team<C>::kThreads);
+  static constexpr int kRowsAtOnce = Team<C>::kThreads / kRowThreads;
+  static_assert(kRowsAtOnce <= C::kStepKeys);
 
   struct Source {
     const std::byte* first_row;
@@ -71,41 +59,79 @@ class KeyLoader {
     int row_bytes;
   };
 
-  static SW_WAVE_FN void Copy(const Source& source, KeyRange rows, int stored_rows, KeyTile& tile) {
-    const int first_row = ThreadIndex() / kRowThreads % kRowsAtOnce;
+  // Which of the team's rows to write, and which of those to read. The others become zeros.
+  struct Rows {
+    SW_WAVE_FN bool Writes(int row) const { return !Reads(row) || row < stored; }
+    SW_WAVE_FN bool Reads(int row) const { return row >= begin && row < end; }
+    int begin, end, stored;
+  };
+  struct All {
+    SW_WAVE_FN bool Writes(int) const { return wanted; }
+    SW_WAVE_FN bool Reads(int) const { return true; }
+    bool wanted = true;
+  };
+
+  template <class Copy>
+  static SW_WAVE_FN void ForKeysAndValues(unsigned tile, Shared<C>& shared, Copy copy) {
+    const Segment& segment = shared.segment;
+    const KeyAndValue first = shared.tiles[C::WarpShare()][tile % kListedTiles];
+    const Source keys = {first.key, segment.key_stride, segment.head_dim * C::kStoredBytes};
+    const Source values = {first.value, segment.value_stride, segment.value_dim * C::kStoredBytes};
+    copy(keys, shared.StageOf(tile).keys);
+    copy(values, shared.StageOf(tile).values);
+  }
+
+  // Finds many tiles at once, so that the others cost few instructions and wait for no page number.
+  static SW_WAVE_FN void ListTiles(const std::byte* plan, const Work& work, int first_key,
+                                   Shared<C>& shared) {
+    const Segment& segment = shared.segment;
+    const int entry = Team<C>::Member();
+    const int key = first_key + entry * C::kTileKeys;
+    if (entry < kListedTiles && key < work.keys.end) {
+      shared.tiles[C::WarpShare()][entry] =
+          segment.pages.pool != nullptr
+              ? FindInPages(plan, segment.pages, work.kv_head, key)
+              : KeyAndValue{segment.k.At(work.sequence, key, work.kv_head),
+                            segment.v.At(work.sequence, key, work.kv_head)};
+    }
+    Team<C>::Barrier();
+  }
+
+  // REQUIRES: the segment has whole_pieces.
+  template <class Which>
+  static SW_WAVE_FN void CopyPieces(const Source& source, Which rows, KeyTile& tile) {
+    const auto member = static_cast<unsigned>(Team<C>::Member());
+    const int first_row = static_cast<int>(member / kRowThreads);
+    const auto stride = static_cast<uint32_t>(source.stride);
 #pragma unroll
     for (int i = 0; i < KeyTile::kPieces / kRowThreads; ++i) {
-      const int piece = i * kRowThreads + ThreadIndex() % kRowThreads;
-      const int bytes = BytesInPiece(source.row_bytes, piece);
-      const std::byte* from = source.first_row + first_row * source.stride + piece * kPieceBytes;
+      const int piece = i * kRowThreads + static_cast<int>(member % kRowThreads);
+      const int in_row = piece * kPieceBytes;
+      const std::byte* from = source.first_row + (first_row * stride + in_row);
 #pragma unroll
-      for (int down = 0; down < C::kTileKeys; down += kRowsAtOnce) {
-        const int row = first_row + down;
-        const bool wanted = row >= rows.begin && row < rows.end;
-        if (!wanted || row < stored_rows) {
-          CopyAsync(tile.Piece(first_row + down % 8, piece) + down / 8 * 8 * KeyTile::kRowBytes,
-                    from, wanted ? bytes : 0);
-        }
-        from += kRowsAtOnce * source.stride;
+      for (int down = 0; down < C::kStepKeys; down += kRowsAtOnce) {
+        CopyAsyncIf(rows.Writes(first_row + down),
+                    tile.Piece(Team<C>::FirstKey() + first_row + down % 8, piece) +
+                        down / 8 * 8 * KeyTile::kRowBytes,
+                    from + uint64_t{stride} * down,
+                    in_row >= source.row_bytes || !rows.Reads(first_row + down));
       }
     }
   }
 
-  // Pages are always aligned, so there are no new tokens to leave out.
-  static SW_WAVE_FN void CopyUnaligned(const Source& source, KeyRange rows, KeyTile& tile) {
+  static SW_WAVE_FN void CopyAnyBytes(const Source& source, Rows rows, KeyTile& tile) {
 #pragma unroll 1
-    for (int i = ThreadIndex(); i < C::kTileKeys * KeyTile::kPieces; i += C::kThreads) {
-      const int row = i / KeyTile::kPieces;
-      const int piece = i % KeyTile::kPieces;
-      const bool wanted = row >= rows.begin && row < rows.end;
-      CopyPiece(tile.Piece(row, piece),
-                source.first_row + row * source.stride + piece * kPieceBytes,
-                wanted ? BytesInPiece(source.row_bytes, piece) : 0);
+    for (unsigned i = Team<C>::Member(); i < C::kStepKeys * KeyTile::kPieces;
+         i += Team<C>::kThreads) {
+      const int row = static_cast<int>(i / KeyTile::kPieces);
+      const int piece = static_cast<int>(i % KeyTile::kPieces);
+      const int in_row = piece * kPieceBytes;
+      if (!rows.Writes(row)) continue;
+      CopyPiece(tile.Piece(Team<C>::FirstKey() + row, piece),
+                source.first_row + row * source.stride + in_row,
+                rows.Reads(row) ? BytesInPiece(source.row_bytes, piece) : 0);
     }
   }
-
-  PageCursor cursor_;
-  int next_key_;
 };
 
 }  // namespace sidewarp::kernels::mma

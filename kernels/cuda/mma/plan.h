@@ -1,6 +1,7 @@
 // What the host tells the GPU about one launch of the mma.sync attention kernel.
 #ifndef SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
 #define SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,6 +15,8 @@ namespace sidewarp::kernels::mma {
 // Bounds a sequence's keys and rows, and a launch's blocks, so that sums of two fit 32 bits.
 inline constexpr int32_t kMaxCount = 1 << 30;
 
+inline constexpr int kMaxClusterBlocks = 16;  // On Hopper. Other GPUs have 8, or no clusters.
+
 // The kernel that only appends.
 inline constexpr int kAppendThreads = 128;
 inline constexpr int kAppendTokens = 32;  // Of one KV head, in a block.
@@ -22,6 +25,12 @@ inline constexpr int kAppendTokens = 32;  // Of one KV head, in a block.
 struct Strided {
   constexpr std::byte* At(int sequence, int token, int head) const {
     return data + sequence * sequence_stride + token * token_stride + head * head_stride;
+  }
+
+  // Whether all rows start at multiples of `bytes`, a power of two.
+  constexpr bool IsAligned(int bytes) const {
+    const auto start = std::bit_cast<int64_t>(data);
+    return ((start | sequence_stride | token_stride | head_stride) & (bytes - 1)) == 0;
   }
 
   std::byte* data;
@@ -85,6 +94,8 @@ struct alignas(16) Segment {
   Strided q, k, v, out;
   Strided lse, mask;  // Their data may be null.
   int64_t mask_key_stride;
+  int64_t key_stride;  // From token to token where they are read: in k and v, or in a page.
+  int64_t value_stride;
   const float* alibi_slopes;
   const float* sinks;
   Pages pages;
@@ -94,7 +105,8 @@ struct alignas(16) Segment {
   DType out_dtype;
   DType mask_dtype;
   RoundMode round_mode;
-  bool aligned;  // Whether all rows of keys and values start at multiples of 16 bytes.
+  // Whether the rows of keys and values are aligned pieces of 16 bytes, and less than 16 MiB apart.
+  bool whole_pieces;
 };
 
 // The floats that a block of a split item leaves: for each row, its values in whole quads, and
@@ -114,18 +126,18 @@ struct Scratch {
 // The kernels' argument. A plan is lists of page numbers and of Segments. A small one travels in
 // the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
-  static constexpr size_t kInlineBytes = 4032;
+  static constexpr size_t kInlineBytes = 16 << 10;  // Where copying becomes as fast.
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
   Scratch* scratch;
-  FinishSignal finish;  // Of each item, only the block that writes its rows counts.
+  FinishSignal finish;  // Of an item that is no cluster, only the block that writes it counts.
   uint32_t segments_at;
   int32_t segment_count;
   Divisor blocks_each;  // If all segments have as many, which spares the search. Otherwise 0.
   int32_t first_item;   // Other than 0 where one segment takes several launches.
+  bool clustered;       // Whether the splits of each item are a cluster.
   alignas(Segment) std::byte inline_plan[kInlineBytes];
 };
-static_assert(sizeof(Arguments) <= 4096);
 
 }  // namespace sidewarp::kernels::mma
 

@@ -1,7 +1,7 @@
 #include "kernels/cuda/mma/planner.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstddef>
 #include <cstring>
 #include <utility>
 
@@ -20,11 +20,11 @@ constexpr int kMaxSignalItems = 256;
 
 // These decide a result's bits, so they do not depend on the GPU.
 constexpr int64_t kWantedBlocks = 256;
-// A split shortens a lone decode by sharing its keys, and lengthens it by reading its queries again
-// and by being merged. So the best count is the root of the keys over about this.
-constexpr double kKeysPerSplitSquared = 28;
+constexpr int kMinSplitKeys = 128;
 constexpr int kMinTallSplitKeys = 512;
-constexpr int kMaxSplitKeys = 2048;
+constexpr int kMaxSplitKeys = 4096;
+// A shorter context is better off with as few splits as a cluster can have.
+constexpr int kMaxClusterKeys = 16384;
 constexpr int kPlainSplitKeys = 512;
 constexpr int kPlainTallSplitKeys = 2048;
 constexpr int kMaxSplits = 64;
@@ -118,9 +118,9 @@ void Planner::Split(std::span<Entry> entries, const Tiling& tiling) {
       // the GPU does not end on a few long blocks.
       splits = entry.keys * kWantedBlocks / all_keys;
       if (few_rows && !tiling.tall) splits = std::max<int64_t>(splits, entry.keys / kMaxSplitKeys);
-      const auto worth_it = static_cast<int64_t>(std::sqrt(entry.keys / kKeysPerSplitSquared));
-      splits = std::min<int64_t>(
-          {splits, worth_it, entry.keys / (tiling.tall ? kMinTallSplitKeys : tiling.tile_keys())});
+      splits = std::min(splits, tiling.tall ? entry.keys / kMinTallSplitKeys
+                                            : DivideUp(entry.keys, kMinSplitKeys));
+      if (entry.keys <= kMaxClusterKeys) splits = std::min<int64_t>(splits, kMaxClusterBlocks);
     }
     entry.segment.splits =
         Divisor::Of(static_cast<int32_t>(std::clamp<int64_t>(splits, 1, kMaxSplits)));
@@ -154,6 +154,8 @@ void Planner::WriteRuns(Queue& queue) {
       const int64_t items = std::min(entry.items - done, room_in(run));
       const int64_t blocks = items * segment.splits.value;
       run.blocks_each = run.segments == 0 || run.blocks_each == blocks ? blocks : 0;
+      run.splits =
+          run.segments == 0 || run.splits == segment.splits.value ? segment.splits.value : 0;
       ++run.segments;
       run.first_item = static_cast<int32_t>(done);
       run.items += items;
@@ -166,6 +168,12 @@ void Planner::WriteRuns(Queue& queue) {
   }
 }
 
+// Clusters change no bit. They pay where one block's latency is the launch's.
+bool Planner::FitsClusters(const Run& run) const {
+  return run.splits > 1 && run.splits <= backend_.max_cluster_blocks &&
+         run.blocks <= kWantedBlocks && !kTilings[run.kernel].tall;
+}
+
 absl::Status Planner::Launch(Stream& stream) {
   bytes_ = DivideUp(static_cast<int64_t>(bytes_), alignof(Segment)) * alignof(Segment);
   for (Queue* queue : {&appends_, &decodes_, &prompts_}) WriteRuns(*queue);
@@ -174,7 +182,9 @@ absl::Status Planner::Launch(Stream& stream) {
   Arguments arguments;  // Most of it is never read, and clearing it would take time.
   arguments.scratch = backend_.scratch;
   arguments.plan = nullptr;
+  size_t argument_bytes = offsetof(Arguments, inline_plan);
   if (bytes_ <= Arguments::kInlineBytes) {
+    argument_bytes += bytes_;
     std::memcpy(arguments.inline_plan, memory_.host, bytes_);
   } else {
     upload = {memory_.device, memory_.host, bytes_};
@@ -186,16 +196,28 @@ absl::Status Planner::Launch(Stream& stream) {
     arguments.blocks_each =
         run.blocks_each != 0 ? Divisor::Of(static_cast<int32_t>(run.blocks_each)) : Divisor{};
     arguments.first_item = run.first_item;
+    arguments.clustered = FitsClusters(run);
     arguments.finish = {};
     if (memory_.finish != nullptr && &run == &runs_.back() && run.items <= kMaxSignalItems) {
       *memory_.finish = FinishState::kPromised;
       arguments.finish = {memory_.finish, &backend_.scratch->finished_blocks,
-                          static_cast<uint64_t>(run.items)};
+                          static_cast<uint64_t>(arguments.clustered ? run.blocks : run.items)};
     }
-    SW_RETURN_IF_ERROR(backend_.launch(std::exchange(upload, {}), run.kernel, arguments,
-                                       static_cast<int>(run.blocks), stream));
+    const Grid grid = {.kernel = run.kernel,
+                       .blocks = static_cast<int>(run.blocks),
+                       .cluster_blocks = arguments.clustered ? run.splits : 1,
+                       .argument_bytes = argument_bytes};
+    SW_RETURN_IF_ERROR(backend_.launch(std::exchange(upload, {}), grid, arguments, stream));
   }
   return absl::OkStatus();
+}
+
+absl::Status Planner::LaunchAndStartOver(Stream& stream) {
+  const PlanMemory memory = memory_;
+  memory_.finish = nullptr;
+  SW_RETURN_IF_ERROR(Launch(stream));
+  Begin(memory);
+  return stream.Synchronize();
 }
 
 }  // namespace sidewarp::kernels::mma

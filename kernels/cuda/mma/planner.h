@@ -25,11 +25,19 @@ struct Upload {
   size_t bytes = 0;  // A multiple of 16. May be 0.
 };
 
+struct Grid {
+  size_t kernel = 0;
+  int blocks = 0;  // Each calls Attend or AppendOnly of block.h.
+  int cluster_blocks = 1;
+  size_t argument_bytes = 0;  // The rest of the Arguments is never read.
+};
+
 struct Backend {
   Scratch* scratch = nullptr;  // In device memory, with its counters at 0.
-  // After the upload, starts `blocks` blocks, each of which calls Attend or AppendOnly of block.h.
-  absl::AnyInvocable<absl::Status(const Upload& upload, size_t kernel, const Arguments& arguments,
-                                  int blocks, Stream& stream)>
+  int max_cluster_blocks = 1;  // Of any flat tiling.
+  // Starts the grid, after the upload.
+  absl::AnyInvocable<absl::Status(const Upload& upload, const Grid& grid,
+                                  const Arguments& arguments, Stream& stream)>
       launch;
 };
 
@@ -55,6 +63,8 @@ class Planner {
   // Takes one launch for decodes. Prompts take one to append and one to attend. Further ones follow
   // only if the splits of all problems overflow the Scratch.
   absl::Status Launch(Stream& stream);
+  // Launches without a FinishSignal, and waits until the plan's memory can be used again.
+  absl::Status LaunchAndStartOver(Stream& stream);
 
  private:
   struct Entry {
@@ -74,6 +84,7 @@ class Planner {
     int32_t segments = 0;
     int32_t first_item = 0;
     int64_t blocks_each = 0;  // 0 if its segments differ.
+    int32_t splits = 0;       // Likewise.
     int64_t items = 0;
     int64_t blocks = 0;
     int64_t counters = 0;
@@ -82,6 +93,7 @@ class Planner {
 
   static void Split(std::span<Entry> entries, const Tiling& tiling);
   void WriteRuns(Queue& queue);
+  bool FitsClusters(const Run& run) const;
 
   Backend backend_;
   PlanMemory memory_;

@@ -17,6 +17,8 @@ using WordPair = wave::Vector<uint32_t, 2>;
 // cp.async: starts copying `bytes`, from 0 to 16, and zeros for the rest of 16. Both addresses are
 // multiples of 16.
 SW_WAVE_FN void CopyAsync(void* shared, const void* global, int bytes);
+// The same for 16 bytes or `zeros`, if `wanted`, without a branch.
+SW_WAVE_FN void CopyAsyncIf(bool wanted, void* shared, const void* global, bool zeros);
 // Closes the thread's current group of copies, which may be empty.
 SW_WAVE_FN void CommitCopies();
 // Waits for all but the thread's latest kPending groups.
@@ -26,10 +28,23 @@ SW_WAVE_FN void WaitForCopies();
 // griddepcontrol.wait: a launch that was allowed to start early waits for the one before it.
 SW_WAVE_FN void WaitForEarlierLaunch();
 
+// st.global: unlike a store through a pointer, it does not keep loads of shared memory behind it.
+SW_WAVE_FN void StoreGlobal(void* global, WordPair pair);
+
 // Adds 1, with release and acquire order on the device, and returns the old count.
 SW_WAVE_FN uint32_t ReleaseAndCount(uint32_t* counter);
-// Loads what another block of the launch may have written.
+// Loads what another block may have written, to device memory or to its own shared memory.
 SW_WAVE_FN wave::Quad LoadCoherent(const wave::Quad* from);
+
+// Blocks that were launched as a cluster, which takes compute capability 9.0, can read each other's
+// shared memory. Their barrier orders that, and no other memory.
+SW_WAVE_FN void ClusterBarrier();
+// The same place in the shared memory of the cluster's block `rank`.
+template <class T>
+SW_WAVE_FN const T* InClusterBlock(const T* shared, int rank);
+
+// A barrier of the block, which tells whether any thread voted for it.
+SW_WAVE_FN bool AnyInBlock(bool vote);
 
 // The whole warp must call the next four together.
 SW_WAVE_FN uint32_t Shuffle(uint32_t value, int from_lane);

@@ -17,6 +17,16 @@ SW_WAVE_FN void CopyAsync(void* shared, const void* global, int bytes) {
                : "r"(SharedAddress(shared)), "l"(global), "r"(bytes));
 }
 
+SW_WAVE_FN void CopyAsyncIf(bool wanted, void* shared, const void* global, bool zeros) {
+  asm volatile(
+      "{ .reg .pred wanted, zeros;\n"
+      "setp.ne.u32 wanted, %0, 0;\n"
+      "setp.ne.u32 zeros, %3, 0;\n"
+      "@wanted cp.async.cg.shared.global [%1], [%2], 16, zeros; }"
+      :
+      : "r"(wanted ? 1 : 0), "r"(SharedAddress(shared)), "l"(global), "r"(zeros ? 1 : 0));
+}
+
 SW_WAVE_FN void CommitCopies() { asm volatile("cp.async.commit_group;"); }
 
 template <int kPending>
@@ -36,6 +46,12 @@ SW_WAVE_FN void LetNextLaunchStart() {
 #endif
 }
 
+SW_WAVE_FN void StoreGlobal(void* global, WordPair pair) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};"
+               :
+               : "l"(global), "r"(pair.at[0]), "r"(pair.at[1]));
+}
+
 SW_WAVE_FN uint32_t ReleaseAndCount(uint32_t* counter) {
   uint32_t old;
   asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;"
@@ -46,9 +62,35 @@ SW_WAVE_FN uint32_t ReleaseAndCount(uint32_t* counter) {
 }
 
 SW_WAVE_FN wave::Quad LoadCoherent(const wave::Quad* from) {
-  const float4 quad = __ldcg(reinterpret_cast<const float4*>(from));
-  return {{quad.x, quad.y, quad.z, quad.w}};
+  wave::Quad quad;
+  asm volatile("ld.relaxed.gpu.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(quad.at[0]), "=f"(quad.at[1]), "=f"(quad.at[2]), "=f"(quad.at[3])
+               : "l"(from));
+  return quad;
 }
+
+// The barrier's own release would wait for all writes to device memory, for 0.4 microseconds.
+SW_WAVE_FN void ClusterBarrier() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;\n"
+      "barrier.cluster.arrive.relaxed;\n"
+      "barrier.cluster.wait;"
+      :
+      :
+      : "memory");
+#endif
+}
+
+template <class T>
+SW_WAVE_FN const T* InClusterBlock(const T* shared, [[maybe_unused]] int rank) {
+#if __CUDA_ARCH__ >= 900
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+#endif
+  return shared;
+}
+
+SW_WAVE_FN bool AnyInBlock(bool vote) { return __syncthreads_or(vote ? 1 : 0) != 0; }
 
 SW_WAVE_FN uint32_t Shuffle(uint32_t value, int from_lane) {
   return __shfl_sync(~0U, value, from_lane);

@@ -9,28 +9,53 @@
 
 namespace sidewarp::kernels::mma {
 
-// Starts the copies. The rows that the tile has too many become zeros.
+// Starts the copies of `rows` rows. The others become zeros.
 template <class C>
-SW_WAVE_FN void LoadQueries(const Work& work, Shared<C>& shared) {
+SW_WAVE_FN void LoadQueries(const Work& work, int rows, Shared<C>& shared) {
   constexpr int kPieces = Shared<C>::QueryTile::kPieces;
   const Segment& segment = shared.segment;
+  const Strided q = segment.q;
+  const Divisor group = segment.group;
   const bool one_byte = C::kFloat8 && segment.dtype == DType::kFloat8E4M3;
   const int row_bytes = segment.head_dim * (one_byte ? 1 : C::kOperandBytes);
-#pragma unroll 1
-  for (unsigned i = ThreadIndex(); i < C::kTileRows * kPieces; i += C::kThreads) {
+  const auto load = [&](unsigned i, auto copy) {
     const int row = static_cast<int>(i / kPieces);
     const int piece = static_cast<int>(i % kPieces);
-    std::byte* to = shared.in.queries.Piece(row, piece);
-    if (row >= work.rows) {
-      As<Words>(to) = {};
-      continue;
-    }
-    const int query = segment.group.Into(work.first_row + row);
-    const int head = (work.kv_head - query) * segment.group.value + work.first_row + row;
+    const int query = group.Into(work.first_row + row);
+    const int head = (work.kv_head - query) * group.value + work.first_row + row;
     const int in_row = piece * kPieceBytes;
-    CopyPiece(to, segment.q.At(work.sequence, query, head) + in_row,
-              BytesInPiece(row_bytes, piece));
+    copy(shared.start.queries.Piece(row, piece), q.At(work.sequence, query, head) + in_row,
+         row < rows ? BytesInPiece(row_bytes, piece) : 0);
+  };
+  if (C::kTall && q.IsAligned(kPieceBytes)) {
+#pragma unroll 4
+    for (int i = 0; i < C::kTileRows * kPieces; i += C::kThreads) {
+      load(i + ThreadIndex(), [](auto... arguments) { CopyAsync(arguments...); });
+    }
+  } else {
+#pragma unroll 1
+    for (int i = ThreadIndex(); i < C::kTileRows * kPieces; i += C::kThreads) {
+      load(i, [](auto... arguments) { CopyPiece(arguments...); });
+    }
   }
+}
+
+// Queries may lie in host memory, where each further block that reads them adds 0.3 microseconds.
+// So in a cluster only the first block loads them, and the others take them from there.
+template <class C>
+SW_WAVE_FN void ShareQueries(const Work& work, Shared<C>& shared) {
+  Words* own = &As<Words>(shared.start.queries.bytes);
+  const Words* first = InClusterBlock(own, 0);
+  ClusterBarrier();
+  if (work.split != 0) {
+#pragma unroll 1
+    for (int i = ThreadIndex(); i < work.rows * shared.start.queries.kPieces; i += C::kThreads) {
+      own[i] = first[i];
+    }
+  }
+  // The first block must leave them alone until the others have them, or until the merge.
+  constexpr bool kOverwritten = C::kFloat8 || sizeof(shared.out) > sizeof(shared.start.stages);
+  kOverwritten ? ClusterBarrier() : wave::BlockBarrier();
 }
 
 // The last threads do it, so that their loads overlap those of the append, which the first do.
@@ -57,7 +82,7 @@ template <class C>
 SW_WAVE_FN void NormalizeQueries(Shared<C>& shared) {
   constexpr int kRowThreads = C::kDim / 16;
   const DType dtype = shared.segment.dtype;
-  auto& tile = shared.in.queries;
+  auto& tile = shared.start.queries;
 #pragma unroll 1
   for (int i = ThreadIndex(); i < C::kTileRows * kRowThreads; i += C::kThreads) {
     const int row = i / kRowThreads;
@@ -100,6 +125,7 @@ SW_WAVE_FN void NormalizeQueries(Shared<C>& shared) {
     As<Words>(tile.Piece(row, 2 * part)) = pairs[0];
     As<Words>(tile.Piece(row, 2 * part + 1)) = pairs[1];
     if (part == 0) shared.rows[row].factor *= wave::FloatFromBits((exponent - 14) << 23);
+    if (part == 0 && !KeepsOrder(shared.rows[row].factor)) shared.work.scales_first = true;
   }
 }
 

@@ -63,24 +63,21 @@ SW_WAVE_FN void Adjust(const Shared<C>& shared, int first_key, Scores<C>& scores
   }
 }
 
-// Hides the keys outside each row's window, and those past the sequence's end. Returns a bit for
-// each score that is left, slot by slot.
+// Hides the keys outside each row's window, and those past the sequence's end.
 template <class C>
-SW_WAVE_FN uint32_t Hide(const Shared<C>& shared, int first_key, Scores<C>& scores) {
-  static_assert(Scores<C>::kSlots * Scores<C>::kElements <= 32);
-  uint32_t shown = 0;
+SW_WAVE_FN void Hide(const Shared<C>& shared, int first_key, Scores<C>& scores) {
 #pragma unroll
   for (int slot = 0; slot < scores.kSlots; ++slot) {
     const KeyRange window =
         shared.segment.Window(shared.rows[C::WarpRow() + scores.RowOf(slot)].query);
+    const int begin = window.begin - (first_key + scores.ColumnOf(0));
+    const int end = window.end - (first_key + scores.ColumnOf(0));
 #pragma unroll
     for (int i = 0; i < scores.kElements; ++i) {
-      const int key = first_key + scores.ColumnOf(i);
-      if (key < window.begin || key >= window.end) scores.at(slot, i) = -INFINITY;
-      if (scores.at(slot, i) != -INFINITY) shown |= 1U << (slot * scores.kElements + i);
+      const int column = scores.ColumnOf(i, 0);
+      if (column < begin || column >= end) scores.at(slot, i) = -INFINITY;
     }
   }
-  return shown;
 }
 
 }  // namespace sidewarp::kernels::mma

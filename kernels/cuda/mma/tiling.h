@@ -25,16 +25,25 @@ struct Tiling {
   bool tall;
 
   constexpr int key_row_bytes() const { return dim * static_cast<int>(SizeOf(stored)); }
-  constexpr int tile_keys() const { return std::min(64, (16 << 10) / key_row_bytes()); }
-  constexpr int step_keys() const { return tall ? 32 : 16; }  // What a warp takes at a time.
-  constexpr int warps() const { return tall ? 4 : tile_keys() / step_keys(); }
-  constexpr int threads() const { return 32 * warps(); }
-  constexpr int warp_fragments() const { return tall && dim <= 128 ? 2 : 1; }
-  constexpr int tile_rows() const {
-    return kFragmentRows * warp_fragments() * (tall ? warps() : 1);
+  // What a warp takes of each tile.
+  constexpr int step_keys() const { return !tall ? 16 : dim <= 128 ? 64 : 32; }
+  constexpr int tile_keys() const {
+    return tall ? step_keys() : std::min(64, (16 << 10) / key_row_bytes());
   }
+  constexpr int warp_fragments() const { return tall && dim <= 128 ? 2 : 1; }
+  constexpr int tile_rows() const { return tall ? 128 : kFragmentRows; }
+  constexpr int warps() const {
+    return tall ? tile_rows() / (kFragmentRows * warp_fragments()) : tile_keys() / step_keys();
+  }
+  constexpr int threads() const { return 32 * warps(); }
   // How many tiles of keys and values a block holds.
-  constexpr int stages() const { return tall || tile_keys() * key_row_bytes() == 16 << 10 ? 2 : 4; }
+  constexpr int stages() const {
+    return tall ? 2 : std::min(4, (32 << 10) / (tile_keys() * key_row_bytes()));
+  }
+  // Whether a warp has the registers to keep its queries.
+  constexpr bool holds_queries() const {
+    return stored != DType::kFloat32 && !(tall && dim == 128);
+  }
 };
 
 // A sequence takes the first that is wide enough. float32 has no tall tilings.

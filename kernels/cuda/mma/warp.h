@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <numbers>
 
+#include "kernels/cuda/mma/non_finite.h"
 #include "kernels/cuda/mma/products.h"
 #include "kernels/cuda/mma/scores.h"
 
@@ -18,67 +19,91 @@ SW_WAVE_FN float Exp(float x) {
 // What weights are taken relative to. Until a row has seen a key, anything finite will do.
 SW_WAVE_FN float BaseOf(float max) { return max == -INFINITY ? 0 : max; }
 
+// What a warp must look out for in its share of a tile.
+struct Hazards {
+  bool hides = false;    // Some row may not see some key.
+  bool spoiled = false;  // And some value is not finite.
+  bool idle = false;     // No row sees any key.
+};
+
+// The whole team calls this, for the tile that starts at key `tile_key`.
+template <class C>
+SW_WAVE_FN Hazards FindHazards(const Shared<C>& shared, typename Shared<C>::Stage& stage,
+                               int tile_key) {
+  const Segment& segment = shared.segment;
+  const Work& work = shared.work;
+  const int key = tile_key + Team<C>::FirstKey();
+  if (Team<C>::Agree(key >= work.seen_by_all.begin && key + C::kStepKeys <= work.seen_by_all.end)) {
+    return {};
+  }
+  if (Team<C>::Agree(key >= work.keys.end)) return {.idle = true};  // These were not loaded.
+  // What a lone query's window hides is never loaded.
+  if ((segment.queries > 1 || segment.mask.data != nullptr) &&
+      HasNonFiniteValues<C>(stage.values)) {
+    return {.hides = true, .spoiled = true};
+  }
+  const Row* rows = &shared.rows[C::WarpRow()];
+  const bool sees = C::WarpRow() < work.rows &&
+                    key + C::kStepKeys > segment.Window(rows[0].query).begin &&
+                    key < segment.Window(rows[C::kWarpRows - 1].query).end;
+  return {.hides = true, .idle = wave::Ballot(sees) == 0};
+}
+
 template <class C>
 class Warp {
  public:
-  // REQUIRES: the block's rows are described.
-  SW_WAVE_FN explicit Warp(const Shared<C>& shared) {
-    const Segment& segment = shared.segment;
-    const KeyRange first = segment.Window(shared.rows[C::WarpRow()].query);
-    const KeyRange last = segment.Window(shared.rows[C::WarpRow() + C::kWarpRows - 1].query);
-    seen_by_any_ = {first.begin, C::WarpRow() < shared.work.rows ? last.end : 0};
-    seen_by_all_ = {last.begin, segment.mask.data == nullptr ? first.end : 0};
-    adjusted_ =
-        segment.softcap != 0 || segment.alibi_slopes != nullptr || segment.mask.data != nullptr;
+  // REQUIRES: the block's queries have arrived.
+  SW_WAVE_FN explicit Warp(const Shared<C>& shared) : queries_(shared.start.queries) {
+#pragma unroll
+    for (Totals& totals : totals_) totals = {.max = -INFINITY, .sum = 0};
+  }
+
+  // Takes in its share of the tile that starts at key `tile_key`. Calls `meanwhile` between the
+  // products. With spoiled values the whole team must call it.
+  template <class Meanwhile>
+  SW_WAVE_FN void Attend(const Shared<C>& shared, typename Shared<C>::Stage& stage, int tile_key,
+                         Hazards hazards, Meanwhile meanwhile) {
+    const int key = tile_key + Team<C>::FirstKey();
+    const bool scales_first = C::kFloat32 || shared.work.scales_first;
+    Rates rates;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      factors_[slot] = shared.rows[C::WarpRow() + Scores<C>::RowOf(slot)].factor;
-      totals_[slot] = {.max = -INFINITY, .sum = 0};
+      rates[slot] = (scales_first ? 1 : Factor(shared, slot)) * std::numbers::log2e_v<float>;
     }
+    Scores<C> scores = MultiplyKeys<C>(queries_, stage.keys, Team<C>::FirstKey());
+    meanwhile();
+    if (scales_first) [[unlikely]] {
+      scores.ForEach([&](float& score, int slot, int) { score *= Factor(shared, slot); });
+      Adjust(shared, key, scores);
+    }
+    if (hazards.hides) Hide(shared, key, scores);
+    RaiseMaxima(scores, rates);
+    if (hazards.spoiled) [[unlikely]] {
+      TakeOutNonFiniteValues<C>(scores, stage.values, sums_);
+    }
+    Weigh(scores, rates);
+    MultiplyValues<C>(scores, stage.values, Team<C>::FirstKey(), sums_);
   }
 
-  // Takes in the tile that starts at key `tile_key` of the sequence.
-  SW_WAVE_FN void Attend(const Shared<C>& shared, const typename Shared<C>::Stage& stage,
-                         int tile_key) {
-#pragma unroll 1
-    for (int step = 0; step < C::kTileKeys; step += C::kShares * C::kStepKeys) {
-      const int in_tile = step + C::WarpShare() * C::kStepKeys;
-      const int key = tile_key + in_tile;
-      if (key >= seen_by_any_.end || key + C::kStepKeys <= seen_by_any_.begin) continue;
-
-      Scores<C> scores = MultiplyKeys<C>(shared.in.queries, stage.keys, in_tile);
-      scores.ForEach([&](float& score, int slot, int) { score *= factors_[slot]; });
-      if (adjusted_) [[unlikely]]
-        Adjust(shared, key, scores);
-      const bool hides = key < seen_by_all_.begin || key + C::kStepKeys > seen_by_all_.end;
-      const uint32_t shown = hides ? Hide(shared, key, scores) : 0;
-      Weigh(scores);
-
-      // A weight of 0 does not hide a NaN. But what a lone query's window hides is never loaded.
-      if (!hides || (shared.segment.queries == 1 && shared.segment.mask.data == nullptr))
-          [[likely]] {
-        MultiplyValues<C, false>(scores, stage.values, in_tile, sums_);
-      } else if (wave::Ballot(MultiplyValues<C, true>(scores, stage.values, in_tile, sums_)) != 0) {
-        AddNonFiniteValues<C>(shown, stage.values, in_tile, sums_);
-      }
-    }
-  }
-
-  SW_WAVE_FN void Store(int rows, typename Shared<C>::Outputs& out) {
+  // Leaves its rows, if they are among the kOutputRows from `first_row` on.
+  SW_WAVE_FN void Store(int first_row, Shared<C>& shared) {
+    if (C::kOutputRows < C::kTileRows && (C::WarpRow() & -C::kOutputRows) != first_row) return;
     // Neighbouring dims are elements 0 and 1 of four, or with float8 values 0 and 2.
     constexpr int kNeighbour = C::kFloat8 ? 2 : 1;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       Totals totals = totals_[slot];
+      if (!C::kFloat32 && !shared.work.scales_first) totals.max *= Factor(shared, slot);
       totals.sum += ShuffleFloat(totals.sum, LaneIndex() ^ 1);
       totals.sum += ShuffleFloat(totals.sum, LaneIndex() ^ 2);
-      const int row = C::WarpRow() + sums_.RowOf(slot);
-      if (row >= rows) continue;
-      if (LaneIndex() % 4 == 0) out.totals[C::WarpShare()][row] = totals;
+      if (C::WarpRow() + sums_.RowOf(slot) >= shared.work.rows) continue;
+      const int row = C::WarpRow() - first_row + sums_.RowOf(slot);
+      if (LaneIndex() % 4 == 0) shared.out.totals[C::WarpShare()][row] = totals;
 #pragma unroll
       for (int i = 0; i < sums_.kElements; ++i) {
         if ((i & kNeighbour) != 0) continue;
-        *reinterpret_cast<wave::Vector<float, 2>*>(&out.sums[C::WarpShare()][row][DimOf<C>(i)]) = {
+        *reinterpret_cast<wave::Vector<float, 2>*>(
+            &shared.out.sums[C::WarpShare()][row][DimOf<C>(i)]) = {
             {sums_.at(slot, i), sums_.at(slot, i | kNeighbour)}};
       }
     }
@@ -86,45 +111,68 @@ class Warp {
 
  private:
   static constexpr int kSlots = Scores<C>::kSlots;
+  using Rates = float[kSlots];  // From a score to a power of 2.
 
   // A row's `max` need only be near enough to its highest score that no weight passes 2^8. So most
   // steps do not rescale the sums.
-  static constexpr float kSlack = C::kFloat32 ? 0 : 5.5F;
+  static constexpr float kSlack = C::kFloat32 ? 0 : 8;
+  // The rounding of a larger max x rate would show in the weights.
+  static constexpr float kMaxFusedOffset = 256;
 
-  // Turns scores into weights.
-  SW_WAVE_FN void Weigh(Scores<C>& scores) {
+  static SW_WAVE_FN float Factor(const Shared<C>& shared, int slot) {
+    return C::kFloat8 ? shared.rows[C::WarpRow() + Scores<C>::RowOf(slot)].factor
+                      : shared.segment.scale;
+  }
+
+  SW_WAVE_FN void RaiseMaxima(const Scores<C>& scores, const Rates& rates) {
     float maxima[kSlots];
     bool rose = false;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      maxima[slot] = totals_[slot].max;
+      maxima[slot] = scores.at(slot, 0);
 #pragma unroll
-      for (int i = 0; i < scores.kElements; ++i) {
+      for (int i = 1; i < scores.kElements; ++i) {
         maxima[slot] = fmaxf(maxima[slot], scores.at(slot, i));
       }
-      rose |= maxima[slot] > totals_[slot].max + kSlack;
+      rose |= (maxima[slot] - totals_[slot].max) * rates[slot] > kSlack;
     }
-    if (wave::Ballot(rose) != 0) {
-      float shrinks[kSlots];
+    if (wave::Ballot(rose) == 0) [[likely]] {
+      return;
+    }
+    float shrinks[kSlots];
 #pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot) {
-        float max = fmaxf(maxima[slot], ShuffleFloat(maxima[slot], LaneIndex() ^ 1));
-        max = fmaxf(max, ShuffleFloat(max, LaneIndex() ^ 2));
-        shrinks[slot] = Exp<C>(totals_[slot].max - BaseOf(max));
-        totals_[slot] = {.max = max, .sum = totals_[slot].sum * shrinks[slot]};
-      }
-      sums_.ForEach([&](float& sum, int slot, int) { sum *= shrinks[slot]; });
+    for (int slot = 0; slot < kSlots; ++slot) {
+      float max = fmaxf(maxima[slot], totals_[slot].max);
+      max = fmaxf(max, ShuffleFloat(max, LaneIndex() ^ 1));
+      max = fmaxf(max, ShuffleFloat(max, LaneIndex() ^ 2));
+      const float drop = totals_[slot].max - BaseOf(max);
+      shrinks[slot] = C::kFloat32 ? expf(drop) : Exp2(drop * rates[slot]);
+      totals_[slot] = {.max = max, .sum = totals_[slot].sum * shrinks[slot]};
+    }
+    sums_.ForEach([&](float& sum, int slot, int) { sum *= shrinks[slot]; });
+  }
+
+  // Turns scores into weights, as a rule by one multiply-add and one power each.
+  SW_WAVE_FN void Weigh(Scores<C>& scores, const Rates& rates) {
+    float offsets[kSlots];
+    bool far = false;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      offsets[slot] = -BaseOf(totals_[slot].max) * rates[slot];
+      far |= fabsf(offsets[slot]) > kMaxFusedOffset;
+    }
+    if (C::kFloat32 || wave::Ballot(far) != 0) [[unlikely]] {
+      scores.ForEach([&](float& score, int slot, int) { score -= BaseOf(totals_[slot].max); });
+#pragma unroll
+      for (float& offset : offsets) offset = 0;
     }
     scores.ForEach([&](float& score, int slot, int) {
-      score = Exp<C>(score - BaseOf(totals_[slot].max));
+      score = C::kFloat32 ? expf(score) : Exp2(wave::MulAdd(score, rates[slot], offsets[slot]));
       totals_[slot].sum += score;
     });
   }
 
-  KeyRange seen_by_any_;  // Of the warp's rows.
-  KeyRange seen_by_all_;
-  bool adjusted_;
-  float factors_[kSlots];
+  Queries<C> queries_;
   Totals totals_[kSlots];  // The sums are of this lane's weights alone.
   Sums<C> sums_;
 };

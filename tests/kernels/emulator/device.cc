@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "kernels/cuda/mma/kernels.h"
@@ -16,14 +17,14 @@ namespace {
 namespace mma = kernels::mma;
 
 template <class C>
-void RunAttend(const mma::Arguments& arguments, int blocks) {
+void RunAttend(const mma::Arguments& arguments, const mma::Grid& grid) {
   static_assert(sizeof(mma::Shared<C>) <= mma::kMaxSharedBytes);
-  RunGrid(blocks, C::kThreads, sizeof(mma::Shared<C>),
+  RunGrid(grid.blocks, grid.cluster_blocks, C::kThreads, sizeof(mma::Shared<C>),
           [&](std::byte* shared) { mma::Attend(arguments, mma::As<mma::Shared<C>>(shared)); });
 }
 
-void RunAppend(const mma::Arguments& arguments, int blocks) {
-  RunGrid(blocks, mma::kAppendThreads, sizeof(mma::Segment),
+void RunAppend(const mma::Arguments& arguments, const mma::Grid& grid) {
+  RunGrid(grid.blocks, grid.cluster_blocks, mma::kAppendThreads, sizeof(mma::Segment),
           [&](std::byte* shared) { mma::AppendOnly(arguments, mma::As<mma::Segment>(shared)); });
 }
 
@@ -35,12 +36,14 @@ constexpr auto AllKernels(std::index_sequence<kIndex...>) {
 mma::Backend MakeBackend() {
   auto scratch = std::make_unique<mma::Scratch>();
   std::ranges::fill(scratch->partials, NAN);
-  mma::Backend backend = {.scratch = scratch.get()};
-  backend.launch = [owned = std::move(scratch)](const mma::Upload& upload, size_t kernel,
-                                                const mma::Arguments& arguments, int blocks,
-                                                kernels::Stream&) {
+  mma::Backend backend = {.scratch = scratch.get(), .max_cluster_blocks = mma::kMaxClusterBlocks};
+  backend.launch = [owned = std::move(scratch)](const mma::Upload& upload, const mma::Grid& grid,
+                                                const mma::Arguments& arguments, kernels::Stream&) {
     std::copy_n(upload.from, upload.bytes, upload.to);
-    AllKernels(std::make_index_sequence<mma::kTilings.size()>())[kernel](arguments, blocks);
+    mma::Arguments sent;
+    std::memset(&sent, 0xFF, sizeof sent);
+    std::memcpy(&sent, &arguments, grid.argument_bytes);
+    AllKernels(std::make_index_sequence<mma::kTilings.size()>())[grid.kernel](sent, grid);
     return absl::OkStatus();
   };
   return backend;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
 
 namespace sidewarp::testing::emulator {
@@ -28,14 +29,26 @@ struct Copy {
 };
 
 struct Fiber {
-  enum class State { kRunning, kAtBarrier, kDone };
+  enum class State { kRunning, kAtBarrier, kAtClusterBarrier, kDone };
 
-  int index = 0;
   State state = State::kDone;
   jmp_buf resume;  // Unlike swapcontext, a jump makes no system call.
   std::unique_ptr<std::byte[]> stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
   std::deque<Copy> copies;
   int groups = 0;
+};
+
+struct Block {
+  struct alignas(128) Line {
+    std::byte bytes[128];
+  };
+
+  std::byte* shared() { return lines.data()->bytes; }
+
+  int index = 0;
+  int first_fiber = 0;
+  std::vector<Line> lines;
+  std::array<bool, 2> votes = {};  // Of the coming barrier, and of the last.
 };
 
 struct Machine {
@@ -44,8 +57,10 @@ struct Machine {
   jmp_buf scheduler;
 
   const absl::FunctionRef<void(std::byte*)>* kernel = nullptr;
-  int block = 0;
-  std::span<std::byte> shared;
+  size_t shared_bytes = 0;
+  std::vector<Block> cluster;
+  Block* block = nullptr;
+  int thread = 0;
 
   // What the running warp's lanes are gathering for.
   WarpOperation operation = nullptr;
@@ -72,14 +87,13 @@ void FiberMain() {
   Machine& machine = TheMachine();
   for (;;) {
     Yield(Fiber::State::kDone);
-    (*machine.kernel)(machine.shared.data());
+    (*machine.kernel)(machine.block->shared());
     CHECK(machine.current->copies.empty()) << "a thread ended with copies under way";
   }
 }
 
 void AddFiber(Machine& machine) {
   Fiber& fiber = machine.fibers.emplace_back();
-  fiber.index = static_cast<int>(machine.fibers.size()) - 1;
   ucontext_t context;
   CHECK_EQ(getcontext(&context), 0);
   context.uc_stack = {.ss_sp = fiber.stack.get(), .ss_size = kStackBytes};
@@ -90,72 +104,107 @@ void AddFiber(Machine& machine) {
 
 // Until all its lanes are at a barrier, or done.
 Fiber::State RunWarp(Machine& machine, int warp, bool backwards) {
-  std::array<Fiber*, kLanes> lanes;
-  for (int i = 0; i < kLanes; ++i) {
-    lanes[backwards ? kLanes - 1 - i : i] = &machine.fibers[warp * kLanes + i];
-  }
   for (;;) {
     machine.gathered = 0;
-    for (Fiber* lane : lanes) {
-      machine.current = lane;
-      Switch(machine.scheduler, lane->resume);
-      CHECK(lane->state == lanes[0]->state) << "the lanes of warp " << warp << " parted";
+    Fiber::State state{};
+    for (int i = 0; i < kLanes; ++i) {
+      machine.thread = warp * kLanes + (backwards ? kLanes - 1 - i : i);
+      machine.current = &machine.fibers[machine.block->first_fiber + machine.thread];
+      Switch(machine.scheduler, machine.current->resume);
+      if (i == 0) state = machine.current->state;
+      CHECK(machine.current->state == state) << "the lanes of warp " << warp << " parted";
     }
-    if (lanes[0]->state != Fiber::State::kRunning) return lanes[0]->state;
+    if (state != Fiber::State::kRunning) return state;
     machine.operation(machine.operands);
   }
 }
 
+// Runs each of `count` parts to its next stop, in a random order. All must come to the same.
+template <class Run>
+Fiber::State RunEach(int count, std::mt19937& random, Run run) {
+  absl::InlinedVector<int, 16> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  const Fiber::State state = run(order[0]);
+  for (int i = 1; i < count; ++i) CHECK(run(order[i]) == state) << "some wait, and others do not";
+  return state;
+}
+
+// Until it is at a barrier of its cluster, or done.
+Fiber::State RunBlock(Machine& machine, Block& block, int warps, std::mt19937& random) {
+  machine.block = &block;
+  Fiber::State state = Fiber::State::kAtBarrier;
+  while (state == Fiber::State::kAtBarrier) {
+    state = RunEach(warps, random, [&](int warp) { return RunWarp(machine, warp, random() % 2); });
+    block.votes = {false, block.votes[0]};
+  }
+  if (state == Fiber::State::kDone) std::memset(block.shared(), kNanByte, machine.shared_bytes);
+  return state;
+}
+
+size_t SharedOffset(const void* shared) {
+  Machine& machine = TheMachine();
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(shared) - reinterpret_cast<uintptr_t>(machine.block->shared());
+  CHECK(offset % 16 == 0 && offset < machine.shared_bytes) << "shared memory at " << offset;
+  return offset;
+}
+
 }  // namespace
 
-void RunGrid(int blocks, int threads, size_t shared_bytes,
+void RunGrid(int blocks, int cluster_blocks, int threads, size_t shared_bytes,
              absl::FunctionRef<void(std::byte* shared)> kernel) {
-  CHECK(blocks > 0 && threads % kLanes == 0);
+  CHECK(blocks > 0 && blocks % cluster_blocks == 0 && threads % kLanes == 0);
   Machine& machine = TheMachine();
-  while (std::ssize(machine.fibers) < threads) AddFiber(machine);
-  struct alignas(128) Line {
-    std::byte bytes[128];
-  };
-  std::vector<Line> lines(shared_bytes / sizeof(Line) + 1);
-  machine.shared = std::as_writable_bytes(std::span(lines)).first(shared_bytes);
+  while (std::ssize(machine.fibers) / threads < cluster_blocks) AddFiber(machine);
   machine.kernel = &kernel;
+  machine.shared_bytes = shared_bytes;
+  machine.cluster.resize(cluster_blocks);
+  for (Block& block : machine.cluster) {
+    block.lines.resize(shared_bytes / sizeof(Block::Line) + 1);
+    std::memset(block.shared(), kNanByte, shared_bytes);
+  }
 
   std::mt19937 random(blocks);
-  std::vector<int> order(blocks), warps(threads / kLanes);
-  std::iota(order.begin(), order.end(), 0);
-  std::iota(warps.begin(), warps.end(), 0);
-  std::ranges::shuffle(order, random);
-  for (const int block : order) {
-    machine.block = block;
-    std::memset(machine.shared.data(), kNanByte, shared_bytes);
-    for (size_t done = 0; done < warps.size();) {
-      std::ranges::shuffle(warps, random);
-      for (const int warp : warps) {
-        done += RunWarp(machine, warp, random() % 2 == 0) == Fiber::State::kDone ? 1 : 0;
-      }
-      CHECK(done == 0 || done == warps.size()) << "some warps ended while others wait for them";
+  std::vector<int> clusters(blocks / cluster_blocks);
+  std::iota(clusters.begin(), clusters.end(), 0);
+  std::ranges::shuffle(clusters, random);
+  for (const int cluster : clusters) {
+    const auto run = [&](int rank) {
+      Block& block = machine.cluster[rank];
+      block.index = cluster * cluster_blocks + rank;
+      block.first_fiber = rank * threads;
+      return RunBlock(machine, block, threads / kLanes, random);
+    };
+    while (RunEach(cluster_blocks, random, run) != Fiber::State::kDone) {
     }
   }
 }
 
-int ThreadIndex() { return TheMachine().current->index; }
-int BlockIndex() { return TheMachine().block; }
-void BlockBarrier() { Yield(Fiber::State::kAtBarrier); }
+int ThreadIndex() { return TheMachine().thread; }
+int BlockIndex() { return TheMachine().block->index; }
+void ClusterBarrier() { Yield(Fiber::State::kAtClusterBarrier); }
+
+bool BlockBarrier(bool vote) {
+  Block& block = *TheMachine().block;
+  block.votes[0] |= vote;
+  Yield(Fiber::State::kAtBarrier);
+  return block.votes[1];
+}
+
+const void* InClusterBlock(const void* shared, int rank) {
+  return TheMachine().cluster.at(rank).shared() + SharedOffset(shared);
+}
 
 void MeetWarp(WarpOperation operation, void* operands) {
   Machine& machine = TheMachine();
   if (machine.gathered++ == 0) machine.operation = operation;
   CHECK(machine.operation == operation) << "the lanes of a warp came to different instructions";
-  machine.operands[machine.current->index % kLanes] = operands;
+  machine.operands[machine.thread % kLanes] = operands;
   Yield(Fiber::State::kRunning);
 }
 
-void CheckSharedPiece(const void* shared) {
-  const std::span<std::byte> memory = TheMachine().shared;
-  const uintptr_t offset =
-      reinterpret_cast<uintptr_t>(shared) - reinterpret_cast<uintptr_t>(memory.data());
-  CHECK(offset % 16 == 0 && offset < memory.size()) << "shared memory at " << offset;
-}
+void CheckSharedPiece(const void* shared) { SharedOffset(shared); }
 
 void CopyLater(void* shared, const std::array<std::byte, 16>& bytes) {
   CheckSharedPiece(shared);

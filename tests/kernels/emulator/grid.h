@@ -1,9 +1,9 @@
 // Runs a GPU kernel's own source on the host, each thread as a fiber.
 //
-// It takes the orders that a GPU may take and rarely does. Blocks run one by one, shuffled. A warp
-// runs alone until it must wait for the others. Shared memory starts as NaNs, and an asynchronous
-// copy reads at once but leaves NaNs until it is waited for. It cannot see code generation or
-// speed.
+// It takes the orders that a GPU may take and rarely does. Clusters run one by one, shuffled. A
+// block or a warp runs alone until it must wait for the others. Shared memory starts and ends as
+// NaNs, and an asynchronous copy reads at once but leaves NaNs until it is waited for. It cannot
+// see code generation or speed.
 #ifndef SIDEWARP_TESTS_KERNELS_EMULATOR_GRID_H_
 #define SIDEWARP_TESTS_KERNELS_EMULATOR_GRID_H_
 #include <array>
@@ -17,13 +17,15 @@ namespace sidewarp::testing::emulator {
 inline constexpr int kLanes = 32;
 
 // Calls `kernel` in every thread, with its block's shared memory. Crashes on a deadlock.
-void RunGrid(int blocks, int threads, size_t shared_bytes,
+void RunGrid(int blocks, int cluster_blocks, int threads, size_t shared_bytes,
              absl::FunctionRef<void(std::byte* shared)> kernel);
 
 // The rest is for the threads of a running grid.
 int ThreadIndex();
 int BlockIndex();
-void BlockBarrier();
+bool BlockBarrier(bool vote = false);  // Whether any thread voted for it.
+void ClusterBarrier();
+const void* InClusterBlock(const void* shared, int rank);
 
 using WarpOperation = void (*)(std::span<void* const, kLanes> operands);
 // Waits for the whole warp to bring the same `operation`, and runs that once on all their operands.

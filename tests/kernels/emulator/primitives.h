@@ -76,6 +76,9 @@ inline void CopyAsync(void* shared, const void* global, int bytes) {
   if (bytes > 0) std::memcpy(piece.data(), global, bytes);
   emulator::CopyLater(shared, piece);
 }
+inline void CopyAsyncIf(bool wanted, void* shared, const void* global, bool zeros) {
+  if (wanted) CopyAsync(shared, global, zeros ? 0 : 16);
+}
 inline void CommitCopies() { emulator::CommitCopies(); }
 template <int kPending>
 void WaitForCopies() {
@@ -83,8 +86,19 @@ void WaitForCopies() {
 }
 
 inline void WaitForEarlierLaunch() {}
+inline void StoreGlobal(void* global, WordPair pair) {
+  CHECK(reinterpret_cast<uintptr_t>(global) % sizeof pair == 0);
+  *static_cast<WordPair*>(global) = pair;
+}
 inline uint32_t ReleaseAndCount(uint32_t* counter) { return (*counter)++; }
 inline wave::Quad LoadCoherent(const wave::Quad* from) { return *from; }
+
+inline void ClusterBarrier() { emulator::ClusterBarrier(); }
+template <class T>
+const T* InClusterBlock(const T* shared, int rank) {
+  return static_cast<const T*>(emulator::InClusterBlock(shared, rank));
+}
+inline bool AnyInBlock(bool vote) { return emulator::BlockBarrier(vote); }
 
 inline uint32_t Shuffle(uint32_t value, int from_lane) {
   struct {

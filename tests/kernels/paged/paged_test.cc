@@ -159,6 +159,26 @@ TEST_P(PagedQuickTest, UsesQueriesAndNewTokensInHostMemory) {
   ExpectRight(test);
 }
 
+TEST_P(PagedQuickTest, ALoneStepHasTheBitsThatItHasBesideOneOfAnotherLength) {
+  // Alone, its splits can be a cluster.
+  for (const DType stored : kPageTypes) {
+    std::vector cases = {Steps(stored, {4, 1, 128}, {{1024}}),
+                         Steps(stored, {9, 1, 80}, {{200, 2}})};
+    cases[0].in_host_memory = true;
+    ExpectRightAndIndependent(cases);
+  }
+}
+
+TEST_P(PagedQuickTest, TakesScoresOfAnySizeAndSign) {
+  for (const float scale : {0.0F, -0.2F, 0x1p-120F, 12.0F, 0x1p40F}) {
+    for (const DType stored : {DType::kFloat16, kFloat8}) {
+      PagedCase test = Steps(stored, {2, 1, 64}, {{150}, {130, 17}});
+      test.whole.problem.scale = scale;
+      ExpectRight(test);
+    }
+  }
+}
+
 TEST_P(PagedQuickTest, AppendsWithoutQueriesAndAttendsWithoutAppending) {
   for (const DType stored : kPageTypes) {
     ExpectRight(Steps(stored, {}, {{5, 40, 0}, {9, 1, 0}}));
@@ -274,6 +294,11 @@ TEST_P(PagedTest, MergesTheSplitsOfALongContextWithOneSink) {
   }
 }
 
+TEST_P(PagedTest, TakesMoreTilesThanABlockListsAndMoreSplitsThanItMergesAtOnce) {
+  ExpectRight(Steps(DType::kFloat32, {1, 1, 130, 8}, {{9000}}));
+  ExpectRight(Steps(kBFloat16, {3, 1, 8}, {{16500}}));
+}
+
 TEST_P(PagedTest, ALaunchForEachKvHeadGivesTheBitsOfOne) {
   const PagedCase test = Steps(kBFloat16, {6, 3, 64}, {{1100}, {1030, 20}, {3, 1, 0}});
   const PlacedCase placed(test, runner());
@@ -314,7 +339,7 @@ TEST_P(PagedTest, RaggedDecodesKeepTheirBitsWhenFused) {
   for (int i = 0; i < Fewer(96); ++i) {
     const int32_t kv_heads = 1 + i % 2;
     const Heads heads = {kv_heads * (1 + i % 7), kv_heads, 64, 64 - i % 3 * 8};
-    cases.push_back(Steps(kBFloat16, heads, {{i * i * 37 % 900, 1 + i % 4}, {i}}));
+    cases.push_back(Steps(kBFloat16, heads, {{i * i * 37 % 900, 1 + i % 4}, {i}, {2}, {0}}));
     if (i % 3 == 0) cases.back().whole.problem.softcap = 2;
     if (i % 5 == 0) cases.back().whole.problem.window_left = 200;
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -14,25 +15,27 @@ namespace {
 
 class MmaPlannerTest : public ::testing::Test {
  protected:
-  struct Launched {
-    size_t kernel;
-    int blocks;
+  struct Launched : Grid {
     int first_item;
     bool copied;
+    bool signals;
     std::vector<Segment> segments;
   };
 
   Backend Recorder() {
-    return {.launch = [this](const Upload& upload, size_t kernel, const Arguments& arguments,
-                             int blocks, Stream&) {
-      std::copy_n(upload.from, upload.bytes, upload.to);
-      std::vector<Segment> segments(arguments.segment_count);
-      const std::byte* plan = arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
-      std::memcpy(segments.data(), plan + arguments.segments_at, segments.size() * sizeof(Segment));
-      launches_.push_back(
-          {kernel, blocks, arguments.first_item, arguments.plan != nullptr, std::move(segments)});
-      return absl::OkStatus();
-    }};
+    return {.max_cluster_blocks = kMaxClusterBlocks,
+            .launch = [this](const Upload& upload, const Grid& grid, const Arguments& arguments,
+                             Stream&) {
+              std::copy_n(upload.from, upload.bytes, upload.to);
+              std::vector<Segment> segments(arguments.segment_count);
+              const std::byte* plan =
+                  arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
+              std::memcpy(segments.data(), plan + arguments.segments_at,
+                          segments.size() * sizeof(Segment));
+              launches_.push_back({grid, arguments.first_item, arguments.plan != nullptr,
+                                   arguments.finish.state != nullptr, std::move(segments)});
+              return absl::OkStatus();
+            }};
   }
 
   // `copies` problems of one sequence each.
@@ -82,6 +85,48 @@ TEST_F(MmaPlannerTest, ALoneDecodeIsOneSplitLaunchWithNothingCopied) {
     EXPECT_FALSE(launches_[0].copied);
     EXPECT_GE(launches_[0].blocks, 32);
   }
+}
+
+TEST_F(MmaPlannerTest, AShortDecodeIsClusteredAndSendsFewArguments) {
+  Step(1024, 1);
+  EXPECT_EQ(launches_[0].cluster_blocks, launches_[0].segments[0].splits.value);
+  EXPECT_LT(launches_[0].argument_bytes, 1024);
+  Step(1024, 1, 64);
+  EXPECT_EQ(launches_[0].cluster_blocks, 1);
+  EXPECT_TRUE(launches_[0].copied);
+}
+
+TEST_F(MmaPlannerTest, MoreSequencesThanAPlanHoldsTakeItInTurns) {
+  const int64_t batch = 2 * (PlanMemory::kProblemBytes / sizeof(Segment)) + 5;
+  std::vector<int64_t> starts(batch + 1);
+  std::iota(starts.begin(), starts.end(), 0);
+  std::vector<uint16_t> out(batch);
+  const AttentionProblem problem = {.dtype = DType::kFloat16,
+                                    .batch = batch,
+                                    .queries = batch,
+                                    .keys = batch,
+                                    .heads = 1,
+                                    .kv_heads = 1,
+                                    .head_dim = 1,
+                                    .value_dim = 1,
+                                    .query_starts = starts,
+                                    .key_starts = starts,
+                                    .out = {.data = out.data(), .token_stride = 1}};
+  const auto kernel = MakeAttention(Recorder());
+  ASSERT_EQ(kernel->Check(problem), absl::OkStatus());
+  EXPECT_LE(kernel->PlanBytes(problem), PlanMemory::kProblemBytes);
+  PlanMemory memory = plan_.memory();
+  memory.finish = plan_.finish();
+  ASSERT_EQ(kernel->Launch({{&problem}}, memory, *stream_), absl::OkStatus());
+  ASSERT_EQ(launches_.size(), 3);
+  const uint16_t* next = out.data();
+  for (const Launched& launch : launches_) {
+    EXPECT_EQ(launch.signals, &launch == &launches_.back());
+    for (const Segment& segment : launch.segments) {
+      ASSERT_EQ(static_cast<const void*>(segment.out.data), next++);
+    }
+  }
+  EXPECT_EQ(next, out.data() + batch);
 }
 
 TEST_F(MmaPlannerTest, APromptIsAppendedBeforeItIsAttended) {
