@@ -1,6 +1,7 @@
 #include "server/engine/executor.h"
 
 #include <pthread.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <utility>
@@ -133,6 +134,8 @@ absl::Status Executor::failure() const {
 
 void Executor::Run() {
   pthread_setname_np(pthread_self(), "sw-executor");
+  // By default a timed wait may last 50 microseconds longer, which is more than a round.
+  prctl(PR_SET_TIMERSLACK, 1000UL);
   std::unique_lock wheel(wheel_);
   while (health_.ok() && !stopping_) {
     const Time spin_until = spin_until_;
