@@ -2,16 +2,33 @@
 #ifndef SIDEWARP_CLIENT_CPP_BAGS_CODEC_H_
 #define SIDEWARP_CLIENT_CPP_BAGS_CODEC_H_
 
+#include <algorithm>
+#include <span>
+#include <string>
+
 #include "client/cpp/codec.h"
 #include "sidewarp/v1/embedding.pb.h"
 
 namespace sidewarp::internal {
 
+template <class Message>
+void EncodeFeatures(std::span<const std::string> names, Message& to) {
+  size_t size = 0;
+  for (const std::string& name : names) size += name.size() + 1;
+  std::string& lines = *to.mutable_feature_lines();
+  lines.assign(size, '\n');
+  char* next = lines.data();
+  for (const std::string& name : names) next += name.copy(next, name.size()) + 1;
+  if (std::ranges::count(lines, '\n') == std::ssize(names)) return;
+  lines.clear();
+  to.mutable_features()->Add(names.begin(), names.end());
+}
+
 // `operand_of` gives the Operand of a tensor of `from`.
 template <class Request, class Message, class OperandOf>
 void EncodeBags(const Request& from, Message& to, OperandOf operand_of) {
   to.set_model(from.model);
-  to.mutable_features()->Add(from.features.begin(), from.features.end());
+  EncodeFeatures(from.features, to);
   if (from.ids.has_value()) EncodeInput(operand_of(from.ids), to.mutable_ids());
   if (from.lengths.has_value()) EncodeInput(operand_of(from.lengths), to.mutable_lengths());
   if (from.offsets.has_value()) EncodeInput(operand_of(from.offsets), to.mutable_offsets());

@@ -59,9 +59,10 @@ OPTIMIZER_ROWWISE_ADAGRAD: Optimizer
 OPTIMIZER_SGD: Optimizer
 
 class LookupRequest(_message.Message):
-    __slots__ = ("model", "features", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes", "once", "keep_ids")
+    __slots__ = ("model", "features", "feature_lines", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes", "once", "keep_ids")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_LINES_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +78,7 @@ class LookupRequest(_message.Message):
     KEEP_IDS_FIELD_NUMBER: _ClassVar[int]
     model: str
     features: _containers.RepeatedScalarFieldContainer[str]
+    feature_lines: str
     ids: _tensor_pb2.Tensor
     lengths: _tensor_pb2.Tensor
     offsets: _tensor_pb2.Tensor
@@ -90,7 +92,7 @@ class LookupRequest(_message.Message):
     max_reply_bytes: int
     once: _containers.RepeatedScalarFieldContainer[int]
     keep_ids: bool
-    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ..., once: _Optional[_Iterable[int]] = ..., keep_ids: _Optional[bool] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., feature_lines: _Optional[str] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ..., once: _Optional[_Iterable[int]] = ..., keep_ids: _Optional[bool] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
     __slots__ = ("out", "skipped_ids", "model_version", "timing", "needs_room", "unknown_ids", "kept_ids")
@@ -141,9 +143,10 @@ class UpsertResponse(_message.Message):
     def __init__(self, model_version: _Optional[int] = ..., repeated: _Optional[bool] = ..., new_keys: _Optional[int] = ..., timing: _Optional[_Union[_tensor_pb2.Timing, _Mapping]] = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
-    __slots__ = ("model", "features", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "once", "kept_ids", "grads", "optimizer", "lr", "eps", "seed", "token", "model_version", "return_timing")
+    __slots__ = ("model", "features", "feature_lines", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "once", "kept_ids", "grads", "optimizer", "lr", "eps", "seed", "token", "model_version", "return_timing")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_LINES_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +166,7 @@ class UpdateRequest(_message.Message):
     RETURN_TIMING_FIELD_NUMBER: _ClassVar[int]
     model: str
     features: _containers.RepeatedScalarFieldContainer[str]
+    feature_lines: str
     ids: _tensor_pb2.Tensor
     lengths: _tensor_pb2.Tensor
     offsets: _tensor_pb2.Tensor
@@ -180,7 +184,7 @@ class UpdateRequest(_message.Message):
     token: bytes
     model_version: int
     return_timing: bool
-    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., once: _Optional[_Iterable[int]] = ..., kept_ids: _Optional[int] = ..., grads: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., optimizer: _Optional[_Union[Optimizer, str]] = ..., lr: _Optional[float] = ..., eps: _Optional[float] = ..., seed: _Optional[int] = ..., token: _Optional[bytes] = ..., model_version: _Optional[int] = ..., return_timing: _Optional[bool] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., feature_lines: _Optional[str] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., once: _Optional[_Iterable[int]] = ..., kept_ids: _Optional[int] = ..., grads: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., optimizer: _Optional[_Union[Optimizer, str]] = ..., lr: _Optional[float] = ..., eps: _Optional[float] = ..., seed: _Optional[int] = ..., token: _Optional[bytes] = ..., model_version: _Optional[int] = ..., return_timing: _Optional[bool] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
     __slots__ = ("model_version", "repeated", "skipped_ids", "unknown_ids", "timing")
