@@ -91,9 +91,10 @@ TableFileWriter::~TableFileWriter() {
 absl::Status TableFileWriter::Start(std::span<const TableSpec> tables) {
   std::vector<PlannedTensor> tensors;
   SW_ASSIGN_OR_RETURN(const std::string header, PlanFile(tables, tensors));
-  for (auto tensor = tensors.rbegin(); tensor != tensors.rend(); ++tensor) {
-    if (tensor->size > 0) gaps_.push_back({header.size() + tensor->offset, tensor->size});
+  for (const PlannedTensor& tensor : tensors) {
+    if (tensor.size > 0) gaps_.push_back({header.size() + tensor.offset, tensor.size});
   }
+  std::ranges::reverse(gaps_);
   std::error_code ignored;
   if (std::filesystem::exists(path_, ignored) &&
       !std::filesystem::is_regular_file(path_, ignored)) {

@@ -276,8 +276,8 @@ absl::Status Decode(const v1::UpdateRequest& message, const Origin& origin,
   request.kept_ids = message.kept_ids();
   if (request.kept_ids == 0) {
     SW_RETURN_IF_ERROR(DecodeBags(message, origin, request.bags));
-  } else if (!message.features().empty() || message.has_ids() || message.has_lengths() ||
-             message.has_offsets() || message.has_weights()) {
+  } else if (!message.features().empty() || !message.feature_lines().empty() || message.has_ids() ||
+             message.has_lengths() || message.has_offsets() || message.has_weights()) {
     return Invalid("kept_ids is given beside features or ids; it stands for all of the lookup's");
   }
   SW_DECODE_TENSOR(grads);
