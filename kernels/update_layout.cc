@@ -70,6 +70,11 @@ absl::Status CheckUpdate(const LookupProblem& lookup) {
           "the table of feature ", i, " is ", NameOf(format),
           "; an update needs float32, float16 or bfloat16, so upsert its rows instead"));
     }
+    if (const int64_t rows = lookup.features[i].table.row_count; rows > kMostCounted) {
+      return absl::InvalidArgumentError(absl::StrCat("the table of feature ", i, " has ", rows,
+                                                     " rows; an update needs at most ",
+                                                     kMostCounted));
+    }
     if (lookup.features[i].pooling == Pooling::kMax) {
       return absl::InvalidArgumentError(
           absl::StrCat("the pooling of feature ", i, " is max; an update needs sum, mean or none"));
@@ -83,12 +88,6 @@ absl::Status CheckUpdate(const LookupProblem& lookup) {
   if (layout.grad_count > kMostCounted) {
     return TooLarge("the elements of grads", layout.grad_count, kMostCounted);
   }
-  int64_t rows = 0;
-  for (const UpdateLayout::Table& table : layout.tables) {
-    rows += lookup.features[table.feature].table.row_count;
-  }
-  const int64_t most_rows = kMostCounted - std::ssize(layout.tables);
-  if (rows > most_rows) return TooLarge("the rows of the features' tables", rows, most_rows);
   return absl::OkStatus();
 }
 

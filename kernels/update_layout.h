@@ -42,8 +42,8 @@ struct UpdateLayout {
   int64_t grad_count = 0;  // Elements.
 };
 
-// What all backends ask of an update. It makes terms, gradients' elements and the tables' rows,
-// with one more for each table, countable in 32 bits.
+// What all backends ask of an update. It makes terms, the gradients' elements and each table's rows
+// countable in 32 bits.
 absl::Status CheckUpdate(const LookupProblem& lookup);
 
 }  // namespace sidewarp::kernels

@@ -25,20 +25,22 @@ constexpr uint32_t RowNoise(uint64_t seed, uint32_t row) {
   return static_cast<uint32_t>(bits >> 32);
 }
 
-// 16 random bits for each of the columns 2 * pair and 2 * pair + 1, the first in the low half.
+// 16 random bits for each of the columns 2 * pair and 2 * pair + 1.
 constexpr uint32_t PairNoise(uint32_t row_noise, uint32_t pair) {
   const uint64_t product = uint64_t{row_noise ^ (pair * 0x9E3779B9)} * 0xD2511F53;
   return static_cast<uint32_t>(product) ^ static_cast<uint32_t>(product >> 32);
 }
 
-// One of the two values of a 16-bit `dtype` around `value`, each the likelier the nearer it is. The
-// low 16 bits of `noise` choose.
-constexpr float RoundAtRandom(float value, DType dtype, uint32_t noise) {
+// One of the two values of a 16-bit `dtype` around `value`, each the likelier the nearer it is.
+// `second` tells which of its pair the value is.
+constexpr float RoundAtRandom(float value, DType dtype, uint32_t pair_noise, bool second) {
   // Scaled so, a float has its subnormals where a float16 does.
   const bool half = dtype == DType::kFloat16;
-  const uint32_t dropped = half ? 0x1FFF : 0xFFFF;
+  const int dropped_bits = half ? 13 : 16;
+  const uint32_t dropped = (1U << dropped_bits) - 1;
+  const uint32_t noise = second ? pair_noise >> (32 - dropped_bits) : pair_noise & dropped;
   const auto bits = std::bit_cast<uint32_t>(half ? value * 0x1p-112F : value);
-  const auto rounded = std::bit_cast<float>((bits + (noise & dropped)) & ~dropped);
+  const auto rounded = std::bit_cast<float>((bits + noise) & ~dropped);
   if (value != value) return value;  // The noise could carry a NaN into the sign.
   return half ? rounded * 0x1p112F : rounded;
 }

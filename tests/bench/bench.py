@@ -17,6 +17,7 @@ import dlrm_bench
 import lookup_bench
 import model_bench
 import served_bench
+import update_bench
 from harness import Harness
 from report import print_table
 
@@ -26,6 +27,7 @@ _PARTS = (
     "decode",
     "lookup",
     "host",
+    "update",
     "grpc",
     "lane",
     "python",
@@ -62,6 +64,7 @@ def main():
             "decode": ("KV cache kernels", lambda: decode_bench.rows(harness())),
             "lookup": ("Lookup kernels", lambda: lookup_bench.rows(harness())),
             "host": ("Host tables", lambda: lookup_bench.host_rows(harness(), args.table_rows)),
+            "update": ("Update kernels", lambda: update_bench.rows(harness())),
             "grpc": ("Served over gRPC", served.grpc_rows),
             "lane": ("Served on the lane", served.lane_rows),
             "python": ("Served to Python", served.python_rows),

@@ -32,7 +32,7 @@ _LEARNING_LOOKUPS = 300
 
 
 @dataclass(frozen=True)
-class _Shape:
+class Shape:
     batch: int
     bag_ids: int
     zipf: float | None = None
@@ -46,24 +46,29 @@ class _Shape:
         return TABLES * self.batch * bag_bytes / 1e9
 
 
-_UNIFORM = _Shape(batch=8192, bag_ids=20)
-_SKEWED = _Shape(batch=8192, bag_ids=20, zipf=1.05)
-_SHAPES = (_UNIFORM, _SKEWED, _Shape(batch=64, bag_ids=20), _Shape(batch=8192, bag_ids=1))
+UNIFORM = Shape(batch=8192, bag_ids=20)
+SKEWED = Shape(batch=8192, bag_ids=20, zipf=1.05)
+_SHAPES = (UNIFORM, SKEWED, Shape(batch=64, bag_ids=20), Shape(batch=8192, bag_ids=1))
+
+
+def table_rows(harness: Harness, copies: int = 1) -> int:
+    """As many as the shapes call for, if the GPU has room for `copies` and one more."""
+    if not harness.on_gpu:
+        return _CPU_TABLE_ROWS
+    free_bytes, _ = torch.cuda.mem_get_info(harness.device)
+    return min(_GPU_TABLE_ROWS, free_bytes // (copies + 1) // (TABLES * FLOAT16.row_bytes))
 
 
 def rows(harness: Harness) -> Iterator[Row]:
     torch.manual_seed(0)
-    row_count = _CPU_TABLE_ROWS
-    if harness.on_gpu:
-        free_bytes, _ = torch.cuda.mem_get_info(harness.device)
-        row_count = min(_GPU_TABLE_ROWS, free_bytes // 2 // (TABLES * FLOAT16.row_bytes))
+    row_count = table_rows(harness)
     with random_tables(harness, FLOAT16, row_count) as tables:
         for shape in _SHAPES:
             yield from _measure(tables, shape)
     del tables
     for row_format in (INT8, INT4) if harness.on_gpu else (FBGEMM_INT8, FBGEMM_INT4):
         with random_tables(harness, row_format, row_count) as tables:
-            yield from _measure(tables, _UNIFORM)
+            yield from _measure(tables, UNIFORM)
         del tables
 
 
@@ -73,10 +78,10 @@ def host_rows(harness: Harness, row_count: int | None) -> Iterator[Row]:
         print("skipped: only a GPU has a cache of rows")
         return
     torch.manual_seed(0)
-    shape, rounds, row_count = _SKEWED, 7, row_count or _GPU_TABLE_ROWS
+    shape, rounds, row_count = SKEWED, 7, row_count or _GPU_TABLE_ROWS
     with random_tables(harness, FLOAT16, row_count, in_host_memory=True) as tables:
         tables.add_caches(row_count // 10)
-        draw = _id_source(tables, shape)
+        draw = id_source(tables, shape)
         cached = Lookup(tables, shape.batch, shape.bag_ids, use_caches=True)
         plain = Lookup(tables, shape.batch, shape.bag_ids)
         for _ in range(_LEARNING_LOOKUPS):
@@ -92,11 +97,11 @@ def host_rows(harness: Harness, row_count: int | None) -> Iterator[Row]:
         yield Row(case, "GB/s", speeds["ours"], "the same without a cache", speeds["none"])
 
 
-def _measure(tables: Tables, shape: _Shape) -> Iterator[Row]:
+def _measure(tables: Tables, shape: Shape) -> Iterator[Row]:
     harness = tables.harness
     rounds = 21 if harness.on_gpu else 5
     # A set for each launch and its warm-up. Each peer has its own: none warms another.
-    draw = functools.partial(_id_source(tables, shape), rounds + 1)
+    draw = functools.partial(id_source(tables, shape), rounds + 1)
     lookup, our_ids = Lookup(tables, shape.batch, shape.bag_ids), draw()
     contenders = {"ours": _each(lookup, our_ids)}
     results = [(our_ids[-1], lambda: lookup.out)]
@@ -105,7 +110,7 @@ def _measure(tables: Tables, shape: _Shape) -> Iterator[Row]:
         contenders[name], result = peer(tables, id_sets)
         results.append((id_sets[-1], result))
     moved = dict.fromkeys(contenders, shape.gigabytes(tables))
-    if harness.on_gpu and shape == _UNIFORM:
+    if harness.on_gpu and shape == UNIFORM:
         name = f"random {tables.format.row_bytes}-byte rows"
         contenders[name] = _ceiling(tables)
         moved[name] = _CEILING_DRAWS * tables.format.row_bytes / 1e9
@@ -120,7 +125,7 @@ def _measure(tables: Tables, shape: _Shape) -> Iterator[Row]:
         yield Row(f"{tables.format.name}, {shape}", "GB/s", ours, name, speed)
 
 
-def _id_source(tables: Tables, shape: _Shape) -> Callable[[int], torch.Tensor]:
+def id_source(tables: Tables, shape: Shape) -> Callable[[int], torch.Tensor]:
     """Returns a function that draws int32 [sets, tables, batch, ids of a bag]."""
     size = (TABLES, shape.batch, shape.bag_ids)
     row_count, device = tables.rows.shape[1], tables.harness.device

@@ -59,8 +59,8 @@ void Descend(const std::byte* from, const float* sums, size_t dim, float rate, u
     float* two = values;
     for (uint32_t pair = 0; pair < pairs; ++pair, two += 2) {
       const uint32_t bits = PairNoise(noise, pair);
-      two[0] = RoundAtRandom(two[0], kType, bits);
-      two[1] = RoundAtRandom(two[1], kType, bits >> 16);
+      two[0] = RoundAtRandom(two[0], kType, bits, /*second=*/false);
+      two[1] = RoundAtRandom(two[1], kType, bits, /*second=*/true);
     }
   }
   size_t column = 0;

@@ -1,45 +1,84 @@
-#include "kernels/cuda/update/sort.h"
 #include "kernels/cuda/update/update.h"
 #include "kernels/cuda/wave.cuh"
 // The primitives come before the kernels that are written on them.
 #include "kernels/wave/update/long_runs.h"
 #include "kernels/wave/update/short_runs.h"
+#include "kernels/wave/update/sort.h"
 #include "kernels/wave/update/table_rows.h"
 #include "kernels/wave/update/terms.h"
 #include "sidewarp/status_macros.h"
+
+namespace sidewarp::kernels::wave::update {
+SW_WAVE_FN void AtomicIncrement(uint32_t* count) { atomicAdd(count, 1); }
+}  // namespace sidewarp::kernels::wave::update
 
 namespace sidewarp::kernels::cuda {
 namespace {
 
 namespace update = wave::update;
 using update::Arguments;
+using update::kSortThreads;
 using update::kThreads;
 
-// That leaves each thread 64 registers.
-constexpr int kShortRunBlocks = 8;
+// That leaves each thread 72 registers.
+constexpr int kShortRunBlocks = 7;
 constexpr int kLongRunBlocks = 4;
+constexpr int kMoveBlocks = 4;
+
+// From Hopper on, a stage's blocks are set up while the stage before it ends, and wait here.
+__device__ void AwaitEarlierStage() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
 
 __global__ void __launch_bounds__(kThreads) ListTerms(const __grid_constant__ Arguments arguments) {
+  AwaitEarlierStage();
   update::ListTerms(arguments);
 }
 
 __global__ void __launch_bounds__(kThreads)
     DivideMeans(const __grid_constant__ Arguments arguments) {
+  AwaitEarlierStage();
   update::DivideMeans(arguments);
+}
+
+__global__ void __launch_bounds__(kSortThreads)
+    CountDigits(const __grid_constant__ Arguments arguments) {
+  __shared__ update::CountShared shared;
+  AwaitEarlierStage();
+  update::CountDigits(arguments, shared);
+}
+
+__global__ void __launch_bounds__(kSortThreads)
+    SumCounts(const __grid_constant__ Arguments arguments) {
+  __shared__ update::SumShared shared;
+  AwaitEarlierStage();
+  update::SumCounts(arguments, shared);
+}
+
+__global__ void __launch_bounds__(kSortThreads, kMoveBlocks)
+    MoveTerms(const __grid_constant__ Arguments arguments) {
+  __shared__ update::MoveShared shared;
+  AwaitEarlierStage();
+  update::MoveTerms(arguments, shared);
 }
 
 __global__ void __launch_bounds__(kThreads, kShortRunBlocks)
     ShortRuns(const __grid_constant__ Arguments arguments) {
   __shared__ update::ShortRunsShared shared;
+  AwaitEarlierStage();
   update::ShortRuns(arguments, shared);
 }
 
 __global__ void __launch_bounds__(kThreads, kLongRunBlocks)
     LongRuns(const __grid_constant__ Arguments arguments) {
+  AwaitEarlierStage();
   update::LongRuns(arguments);
 }
 
 __global__ void __launch_bounds__(kThreads) Report(const __grid_constant__ Arguments arguments) {
+  AwaitEarlierStage();
   update::Report(arguments);
 }
 
@@ -49,71 +88,46 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // By update::Stage.
-constexpr void (*kStages[])(Arguments) = {ListTerms, DivideMeans, ShortRuns, LongRuns, Report};
+constexpr void (*kStages[])(Arguments) = {ListTerms, DivideMeans, CountDigits, SumCounts,
+                                          MoveTerms, ShortRuns,   LongRuns,    Report};
 
 template <class Parameter>
 absl::Status Start(const Gpu& gpu, void (*kernel)(Parameter), const Parameter& parameter,
-                   int blocks, Stream& stream) {
+                   int blocks, int threads, bool early, Stream& stream) {
   SW_RETURN_IF_ERROR(gpu.MakeCurrent());
-  void* parameters[] = {const_cast<Parameter*>(&parameter)};
-  return ToStatus(cudaLaunchKernel(kernel, blocks, kThreads, parameters, 0, Native(stream)),
-                  "launching a write to a table");
-}
-
-// A failure here is the device's, and fails the sort that follows.
-size_t SortScratchBytes(const Gpu& gpu, int count, int key_bits) {
-  size_t bytes = 0;
-  gpu.MakeCurrent().IgnoreError();
-  SortPairs(nullptr, bytes, nullptr, nullptr, nullptr, nullptr, count, key_bits, nullptr);
-  return bytes;
-}
-
-// A kernel is loaded when it is first used, which takes time and device memory.
-absl::Status LoadKernels(const Gpu& gpu) {
-  constexpr char kWhat[] = "loading the update kernels";
-  SW_RETURN_IF_ERROR(gpu.MakeCurrent());
-  cudaFuncAttributes attributes;
-  for (const auto stage : kStages) {
-    SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, stage), kWhat));
-  }
-  SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, AccessRows), kWhat));
-
-  for (const int count : {1, 1 << 16}) {  // CUB has other kernels for what fits in one block.
-    size_t bytes = SortScratchBytes(gpu, count, 32);
-    SW_ASSIGN_OR_RETURN(const Allocation scratch, gpu.Allocate(bytes));
-    SW_ASSIGN_OR_RETURN(const Allocation memory, gpu.AllocateFilled(3 * sizeof(uint32_t) * count));
-    auto* const zeros = reinterpret_cast<uint32_t*>(memory.data());
-    uint32_t* const keys = zeros + count;
-    SW_RETURN_IF_ERROR(ToStatus(
-        SortPairs(scratch.data(), bytes, zeros, keys, zeros, keys + count, count, 32, nullptr),
-        kWhat));
-    SW_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(nullptr), kWhat));
-  }
-  return absl::OkStatus();
+  cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {.gridDim = dim3(blocks),
+                                     .blockDim = dim3(threads),
+                                     .stream = Native(stream),
+                                     .attrs = &attribute,
+                                     .numAttrs = early ? 1U : 0U};
+  return ToStatus(cudaLaunchKernelEx(&config, kernel, parameter), "launching a write to a table");
 }
 
 }  // namespace
 
 absl::StatusOr<update::Backend> MakeUpdateBackend(const Gpu& gpu) {
-  SW_RETURN_IF_ERROR(LoadKernels(gpu));
+  // Asking loads a kernel, which takes time and device memory, and is otherwise left to its first
+  // use.
+  constexpr char kWhat[] = "loading the update kernels";
+  SW_RETURN_IF_ERROR(gpu.MakeCurrent());
+  cudaFuncAttributes attributes;
+  SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, AccessRows), kWhat));
+  for (const auto stage : kStages) {
+    SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, stage), kWhat));
+  }
+  const bool early = attributes.ptxVersion >= 90;  // Whether AwaitEarlierStage does anything.
+
   update::Backend backend = {.wave_size = wave::kWaveSize,
                              .resident_blocks = kLongRunBlocks * gpu.multiprocessors};
-  backend.launch = [gpu](update::Stage stage, const Arguments& arguments, int blocks,
-                         Stream& stream) {
-    return Start(gpu, kStages[static_cast<int>(stage)], arguments, blocks, stream);
+  backend.launch = [gpu, early](update::Stage stage, const Arguments& arguments, int blocks,
+                                Stream& stream) {
+    return Start(gpu, kStages[static_cast<int>(stage)], arguments, blocks, update::ThreadsOf(stage),
+                 early, stream);
   };
   backend.launch_rows = [gpu](const update::RowsArguments& arguments, Stream& stream) {
-    return Start(gpu, AccessRows, arguments, arguments.blocks, stream);
-  };
-  backend.sort_scratch_bytes = [gpu](int count, int key_bits) {
-    return SortScratchBytes(gpu, count, key_bits);
-  };
-  backend.sort = [gpu](const update::SortJob& job, Stream& stream) {
-    SW_RETURN_IF_ERROR(gpu.MakeCurrent());
-    size_t bytes = job.scratch.size();
-    return ToStatus(SortPairs(job.scratch.data(), bytes, job.keys, job.sorted_keys, job.values,
-                              job.sorted_values, job.count, job.key_bits, Native(stream)),
-                    "sorting an update's ids");
+    return Start(gpu, AccessRows, arguments, arguments.blocks, kThreads, /*early=*/false, stream);
   };
   return backend;
 }

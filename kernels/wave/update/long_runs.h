@@ -10,7 +10,7 @@
 namespace sidewarp::kernels::wave::update {
 
 inline constexpr int kTermsInFlight = 4;  // For each group.
-inline constexpr Form kSumForm = {DType::kFloat32, true};
+inline constexpr Form kSumForm = {DType::kFloat32, kPieceColumns};
 
 // The first sorted term of a run's chunk, or for the index after the last, the run's end.
 SW_WAVE_FN int ChunkBegin(const Chunk& run, int index) {
@@ -40,7 +40,7 @@ SW_WAVE_FN Piece AddUp(const Arguments& arguments, const TablePlan& table, const
     Term own = {};
     if (const int at = first + LaneIndex(); at < end) {
       own = partial_sums ? Term{PartialSumOf(table, chunk, at), 1}
-                         : SortedTerm(arguments, scaled, at);
+                         : TermOf(arguments, scaled, arguments.buffers[0][at]);
     }
     const int count = end - first < kWaveSize ? end - first : kWaveSize;
     for (int turn = 0; turn < count; turn += kTermsInFlight * groups) {
@@ -69,11 +69,8 @@ SW_WAVE_FN Piece AddUp(const Arguments& arguments, const TablePlan& table, const
 SW_WAVE_FN bool FinishChunk(const Arguments& arguments, const Chunk& chunk) {
   DeviceFence();
   WaveBarrier();
-  uint64_t finished = 0;
-  if (LaneIndex() == 0) {
-    finished = AtomicAdd(&arguments.finished_chunks[chunk.run_begin / kChunkTerms], 1) + 1;
-  }
-  if (Ballot(static_cast<int>(finished) == ChunksOf(chunk.run_terms)) == 0) return false;
+  const int before = TakeNumbers(arguments.finished_chunks[chunk.run_begin / kChunkTerms], 1);
+  if (before + 1 < ChunksOf(chunk.run_terms)) return false;
   DeviceFence();
   return true;
 }
@@ -101,10 +98,11 @@ SW_WAVE_FN void StepChunk(const Arguments& arguments, const Chunk& chunk) {
     if (!FinishChunk(arguments, chunk)) return;
   }
 
-  int slot = 0;
-  if (Staged(table) && LaneIndex() == 0) slot = static_cast<int>(AtomicAdd(&table.staged_count, 1));
-  const uint32_t row = arguments.sorted_keys[chunk.run_begin] - table.first_key;
-  const RowPlaces places = PlacesOf(arguments, table, row, Shuffle(slot, 0));
+  const int slot = Staged(table) ? TakeNumbers(table.staged_count, 1) : 0;
+  const uint32_t row = arguments.buffers[0][chunk.run_begin].row;
+  const RowPlaces places = PlacesOf(arguments, table, row, slot);
+
+  const float moment = LoadMoment(places);
 
   // Adagrad needs the whole gradient before it can step a column. So the turns go there and back,
   // and the gradient of each but the last is added up twice.
@@ -120,7 +118,7 @@ SW_WAVE_FN void StepChunk(const Arguments& arguments, const Chunk& chunk) {
     squares += SumOfSquares(sum);
     if (visit == turns - 1) {
       WaveBarrier();  // Every lane has the old moment.
-      rate = StepMoment(arguments, places, SumOverRow(squares, table.lane_bits),
+      rate = StepMoment(arguments, places, moment, SumOverRow(squares, table.lane_bits),
                         1 / static_cast<float>(table.dim), LaneIndex() == 0);
     }
     if (steps) StepPiece(table.row_form, places, own, old, rate, sum);

@@ -9,12 +9,16 @@
 namespace sidewarp::kernels::wave::update {
 
 using Words = Vector<uint32_t, 4>;
+using WordPair = Vector<uint32_t, 2>;
+
+inline constexpr int kHalfPiece = kPieceColumns / 2;
 
 struct Piece {
   float at[kPieceColumns] = {};
 };
 
-// A piece that may still be on its way. Whole 16-bit pieces are packed, and all others are floats.
+// A piece that may still be on its way. It has pairs of 16-bit floats if its Form is packed, and
+// otherwise floats.
 struct LoadedPiece {
   Words words[2] = {};
 
@@ -39,10 +43,21 @@ SW_WAVE_FN float Widen(DType dtype, uint32_t pair, int index) {
 SW_WAVE_FN LoadedPiece LoadPiece(Form form, const std::byte* row, Columns columns) {
   const std::byte* const from = row + int64_t{columns.first} * ElementBytes(form);
   LoadedPiece loaded;
-  if (form.whole) {
+  if (form.whole()) {
     if (columns.count <= 0) return loaded;
     loaded.words[0] = reinterpret_cast<const Words*>(from)[0];
     if (form.dtype == DType::kFloat32) loaded.words[1] = reinterpret_cast<const Words*>(from)[1];
+  } else if (form.packed()) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (columns.count <= half * kHalfPiece) continue;
+      const WordPair pair = reinterpret_cast<const WordPair*>(from)[half];
+      loaded[2 * half] = pair.at[0];
+      loaded[2 * half + 1] = pair.at[1];
+    }
+  } else if (form.granule == kHalfPiece) {
+    if (columns.count > 0) loaded.words[0] = reinterpret_cast<const Words*>(from)[0];
+    if (columns.count > kHalfPiece) loaded.words[1] = reinterpret_cast<const Words*>(from)[1];
   } else if (form.dtype == DType::kFloat32) {
 #pragma unroll
     for (int i = 0; i < kPieceColumns; ++i) {
@@ -63,7 +78,7 @@ SW_WAVE_FN LoadedPiece LoadPiece(Form form, const std::byte* row, Columns column
 
 SW_WAVE_FN Piece Decode(Form form, const LoadedPiece& loaded) {
   Piece piece;
-  if (form.whole && form.dtype != DType::kFloat32) {
+  if (form.packed()) {
 #pragma unroll
     for (int i = 0; i < kPieceColumns; ++i) piece.at[i] = Widen(form.dtype, loaded[i / 2], i % 2);
   } else {
@@ -96,8 +111,8 @@ SW_WAVE_FN LoadedPiece Encode(DType dtype, const Piece& piece, Columns columns, 
 #pragma unroll
   for (int i = 0; i < kPieceColumns; i += 2) {
     const uint32_t bits = PairNoise(noise, static_cast<uint32_t>(columns.first + i) / 2);
-    const float first = RoundAtRandom(piece.at[i], dtype, bits);
-    const float second = RoundAtRandom(piece.at[i + 1], dtype, bits >> 16);
+    const float first = RoundAtRandom(piece.at[i], dtype, bits, /*second=*/false);
+    const float second = RoundAtRandom(piece.at[i + 1], dtype, bits, /*second=*/true);
     encoded[i / 2] =
         dtype == DType::kFloat16 ? PackFloat16(first, second) : PackBFloat16(first, second);
   }
@@ -106,10 +121,16 @@ SW_WAVE_FN LoadedPiece Encode(DType dtype, const Piece& piece, Columns columns, 
 
 SW_WAVE_FN void StorePiece(Form form, const LoadedPiece& encoded, std::byte* row, Columns columns) {
   std::byte* const to = row + int64_t{columns.first} * ElementBytes(form);
-  if (form.whole) {
-    if (columns.count <= 0) return;
+  if (columns.count <= 0) return;
+  const bool second_half = form.whole() || columns.count > kHalfPiece;
+  if (form.packed() && !form.whole()) {
+    reinterpret_cast<WordPair*>(to)[0] = {{encoded[0], encoded[1]}};
+    if (second_half) reinterpret_cast<WordPair*>(to)[1] = {{encoded[2], encoded[3]}};
+    return;
+  }
+  if (form.granule > 1) {
     reinterpret_cast<Words*>(to)[0] = encoded.words[0];
-    if (form.dtype == DType::kFloat32) reinterpret_cast<Words*>(to)[1] = encoded.words[1];
+    if (!form.packed() && second_half) reinterpret_cast<Words*>(to)[1] = encoded.words[1];
     return;
   }
 #pragma unroll

@@ -20,6 +20,11 @@ int LaneBits(int64_t pieces, int wave_size) {
   return std::bit_width(static_cast<uint64_t>(std::min<int64_t>(pieces, wave_size) - 1));
 }
 
+int8_t GranuleOf(int64_t elements) {
+  if (elements % kPieceColumns == 0) return kPieceColumns;
+  return elements % (kPieceColumns / 2) == 0 ? kPieceColumns / 2 : 1;
+}
+
 RowCacheView CacheOf(const TableView& table) {
   return table.cache != nullptr ? table.cache->view() : RowCacheView{};
 }
@@ -51,8 +56,10 @@ struct PlannedUpdate {
   Arguments arguments = {};
   std::vector<FeaturePlan> features;
   std::vector<TablePlan> tables;
-  SortJob sort;
+  std::vector<SortPlan> sorts;
   UpdateMemory memory;
+  int passes = 1;              // The most of any table of several tiles.
+  bool counts_digits = false;  // Whether there is such a table.
   int list_blocks = 0;
   int short_run_blocks = 0;
   bool has_mean = false;
@@ -67,8 +74,9 @@ class UpdatePlanner final : public UpdateKernel {
   }
   uint32_t ClassOf(const UpdateProblem&) const override { return 0; }
   size_t PlanBytes(const UpdateProblem& problem) const override {
-    return sizeof(Counters) + 3 * Carver::kAlignment +
-           problem.lookup.features.size() * (sizeof(FeaturePlan) + sizeof(TablePlan));
+    return sizeof(Counters) + 4 * Carver::kAlignment +
+           problem.lookup.features.size() *
+               (sizeof(FeaturePlan) + sizeof(SortPlan) + sizeof(TablePlan));
   }
   UpdateMemory MemoryOf(const UpdateProblem& problem) const override {
     return Plan({.lookup = problem.lookup, .step = false}).memory;
@@ -92,6 +100,7 @@ class UpdatePlanner final : public UpdateKernel {
       Arguments& arguments = update.arguments;
       arguments.counters = upload(std::span(&counters, 1));
       arguments.features = upload(std::span<const FeaturePlan>(update.features));
+      arguments.sorts = upload(std::span<const SortPlan>(update.sorts));
       arguments.tables = upload(std::span<const TablePlan>(update.tables));
       arguments.findings = problem->sort ? &arguments.counters->findings : arguments.kept_findings;
     }
@@ -103,19 +112,26 @@ class UpdatePlanner final : public UpdateKernel {
   }
 
  private:
-  absl::Status Start(const UpdateProblem& problem, const PlannedUpdate& update, Stream& stream) {
+  absl::Status Start(const UpdateProblem& problem, PlannedUpdate& update, Stream& stream) {
+    Arguments& arguments = update.arguments;
     const auto launch = [&](Stage stage, int blocks) {
-      return blocks == 0 ? absl::OkStatus()
-                         : backend_.launch(stage, update.arguments, blocks, stream);
+      return blocks == 0 ? absl::OkStatus() : backend_.launch(stage, arguments, blocks, stream);
     };
-    if (problem.sort && update.sort.count > 0) {
+    if (problem.sort) {
       SW_RETURN_IF_ERROR(launch(Stage::kListTerms, update.list_blocks));
       SW_RETURN_IF_ERROR(launch(Stage::kDivideMeans, update.has_mean ? update.list_blocks : 0));
-      SW_RETURN_IF_ERROR(backend_.sort(update.sort, stream));
+      for (arguments.passes_left = update.passes; arguments.passes_left > 0;
+           --arguments.passes_left) {
+        if (update.counts_digits) {
+          SW_RETURN_IF_ERROR(launch(Stage::kCountDigits, arguments.tile_count));
+          SW_RETURN_IF_ERROR(launch(Stage::kSumCounts, arguments.table_count * kSumBlocks));
+        }
+        SW_RETURN_IF_ERROR(launch(Stage::kMoveTerms, arguments.tile_count));
+      }
     }
     if (problem.step) {
       SW_RETURN_IF_ERROR(launch(Stage::kShortRuns, update.short_run_blocks));
-      SW_RETURN_IF_ERROR(launch(Stage::kLongRuns, update.arguments.long_run_blocks));
+      SW_RETURN_IF_ERROR(launch(Stage::kLongRuns, arguments.long_run_blocks));
     }
     return launch(Stage::kReport, 1);
   }
@@ -139,37 +155,33 @@ class UpdatePlanner final : public UpdateKernel {
                         .learning_rate = problem.learning_rate,
                         .epsilon = problem.epsilon};
     PlanTables(problem, layout, update);
-    PlanFeatures(lookup, layout, update);
     const size_t sort_bytes = PlanSort(problem, layout.term_count, update);
-    update.memory.scratch_bytes = std::max(sort_bytes, PlanRuns(problem, update));
+    PlanFeatures(lookup, layout, update);
+    update.memory.scratch_bytes =
+        std::max(sort_bytes, PlanRuns(problem, layout.term_count, update));
     return update;
   }
 
   void PlanTables(const UpdateProblem& problem, const UpdateLayout& layout,
                   PlannedUpdate& update) const {
-    uint32_t key = 0;
     for (const UpdateLayout::Table& place : layout.tables) {
       const TableView& table = problem.lookup.features[place.feature].table;
       const UpdateTarget target = problem.step ? problem.targets[place.feature] : UpdateTarget{};
-      const bool whole = table.dim % kPieceColumns == 0;
       update.tables.push_back(
           {.rows = static_cast<std::byte*>(const_cast<void*>(table.rows)),
            .moments = problem.optimizer == Optimizer::kSgd ? nullptr : target.moments,
            .cache = CacheOf(table),
            .staged = problem.staged ? target.staged : StagedRows{},
-           .first_key = key,
-           .skipped_key = static_cast<uint32_t>(key + table.row_count),
+           .row_count = static_cast<uint32_t>(table.row_count),
            .first_term = static_cast<int>(place.first_term),
            .term_count = static_cast<int>(place.term_count),
            .first_block = update.short_run_blocks,
            .dim = table.dim,
            .lane_bits = LaneBits(GroupsOf(table.dim, kPieceColumns), backend_.wave_size),
-           .row_form = {FloatTypeOf(table.format), whole},
-           .grad_form = {problem.grads_dtype, whole}});
-      key = update.tables.back().skipped_key + 1;
+           .row_form = {FloatTypeOf(table.format), GranuleOf(table.dim)},
+           .grad_form = {problem.grads_dtype, GranuleOf(table.dim)}});
       update.short_run_blocks += static_cast<int>(GroupsOf(place.term_count, kThreads));
     }
-    update.sort.key_bits = std::bit_width((key - 1) | 1);
   }
 
   static void PlanFeatures(const LookupProblem& lookup, const UpdateLayout& layout,
@@ -178,47 +190,63 @@ class UpdatePlanner final : public UpdateKernel {
       const LookupFeature& feature = lookup.features[i];
       const UpdateLayout::Feature& place = layout.features[i];
       TablePlan& table = update.tables[place.table];
-      update.features.push_back({.keys = feature.table.keys,
-                                 .row_count = feature.table.row_count,
-                                 .first_bag = place.first_bag,
-                                 .bag_count = feature.BagCount(lookup.batch),
-                                 .first_id = place.first_id,
-                                 .id_count = static_cast<int>(place.id_count),
-                                 .first_term = static_cast<int>(place.first_term),
-                                 .term_count = static_cast<int>(place.term_count),
-                                 .first_key = table.first_key,
-                                 .first_grad = static_cast<uint32_t>(place.first_grad),
-                                 .grad_stride = static_cast<uint32_t>(place.grad_stride),
-                                 .first_block = update.list_blocks,
-                                 .pooling = feature.pooling,
-                                 .shared = feature.shared});
+      const SortPlan& sort = update.sorts[place.table];
+      const int64_t bags = feature.BagCount(lookup.batch);
+      update.features.push_back(
+          {.keys = feature.table.keys,
+           .row_count = feature.table.row_count,
+           .first_bag = place.first_bag,
+           .first_id = place.first_id,
+           .last_bag = static_cast<uint32_t>(bags - 1),
+           .bags_per_id =
+               static_cast<float>(bags) / static_cast<float>(std::max<int64_t>(place.id_count, 1)),
+           .id_count = static_cast<int>(place.id_count),
+           .first_term = static_cast<int>(place.first_term),
+           .term_count = static_cast<int>(place.term_count),
+           .first_grad = static_cast<uint32_t>(place.first_grad),
+           .grad_stride = static_cast<uint32_t>(place.grad_stride),
+           .first_block = update.list_blocks,
+           .buffer = sort.tiles > 1 ? sort.passes % 2 : 0,
+           .pooling = feature.pooling,
+           .shared = feature.shared});
       update.list_blocks += static_cast<int>(GroupsOf(place.term_count, kListedTerms));
       update.has_mean |= feature.pooling == Pooling::kMean;
-      table.grad_form.whole &= (place.first_grad | place.grad_stride) % kPieceColumns == 0;
+      table.grad_form.granule =
+          GranuleOf(table.grad_form.granule | place.first_grad | place.grad_stride);
     }
   }
 
   // This and PlanRuns return the bytes that their stage needs of the scratch.
-  size_t PlanSort(const UpdateProblem& problem, int64_t terms, PlannedUpdate& update) const {
+  static size_t PlanSort(const UpdateProblem& problem, int64_t terms, PlannedUpdate& update) {
     Arguments& arguments = update.arguments;
-    SortJob& sort = update.sort;
+    for (const TablePlan& table : update.tables) {
+      const SortPlan& sort = update.sorts.emplace_back(SortPlan{
+          .first_term = table.first_term,
+          .term_count = table.term_count,
+          .first_block = arguments.tile_count,
+          .tiles = static_cast<int>(GroupsOf(table.term_count, kTileTerms)),
+          .passes = static_cast<int>(GroupsOf(std::bit_width(table.row_count | 1), kDigitBits))});
+      arguments.tile_count += sort.tiles;
+      if (sort.tiles <= 1) continue;
+      update.passes = std::max(update.passes, sort.passes);
+      update.counts_digits = true;
+    }
+
     Carver sorted(problem.sorted);
     arguments.kept_findings = sorted.Take<Findings>(1);
-    sort.sorted_keys = arguments.sorted_keys = sorted.Take<uint32_t>(terms);
-    sort.sorted_values = arguments.sorted_values = sorted.Take<uint32_t>(terms);
+    arguments.buffers[0] = sorted.Take<RowTerm>(terms);
     arguments.terms = sorted.Take<Term>(terms);
     update.memory.sorted_bytes = sorted.used();
+    if (!update.counts_digits) return 0;
 
     Carver scratch(problem.scratch);
-    sort.keys = arguments.keys = scratch.Take<uint32_t>(terms);
-    sort.values = arguments.values = scratch.Take<uint32_t>(terms);
-    sort.count = static_cast<int>(terms);
-    const size_t bytes = backend_.sort_scratch_bytes(sort.count, sort.key_bits);
-    if (std::byte* const room = scratch.Take<std::byte>(bytes)) sort.scratch = {room, bytes};
+    arguments.buffers[1] = scratch.Take<RowTerm>(terms);
+    arguments.tile_counts = scratch.Take<DigitCounts>(arguments.tile_count);
+    arguments.table_counts = scratch.Take<DigitCounts>(update.tables.size());
     return scratch.used();
   }
 
-  size_t PlanRuns(const UpdateProblem& problem, PlannedUpdate& update) const {
+  size_t PlanRuns(const UpdateProblem& problem, int64_t terms, PlannedUpdate& update) const {
     Carver scratch(problem.scratch);
     int64_t most_chunks = 0;
     for (TablePlan& table : update.tables) {
@@ -229,7 +257,7 @@ class UpdatePlanner final : public UpdateKernel {
     }
     Arguments& arguments = update.arguments;
     arguments.chunks = scratch.Take<Chunk>(most_chunks);
-    arguments.finished_chunks = scratch.Take<uint64_t>(update.sort.count / kChunkTerms);
+    arguments.finished_chunks = scratch.Take<uint64_t>(terms / kChunkTerms);
     arguments.long_run_blocks = static_cast<int>(std::min<int64_t>(
         GroupsOf(most_chunks, kThreads / backend_.wave_size), backend_.resident_blocks));
     return scratch.used();

@@ -2,23 +2,22 @@
 #ifndef SIDEWARP_KERNELS_WAVE_UPDATE_STEP_H_
 #define SIDEWARP_KERNELS_WAVE_UPDATE_STEP_H_
 
-#include "kernels/wave/search.h"
+#include "kernels/wave/update/lanes.h"
 #include "kernels/wave/update/piece.h"
 
 namespace sidewarp::kernels::wave::update {
 
-SW_WAVE_FN Term SortedTerm(const Arguments& arguments, bool scaled, int position) {
-  const uint32_t value = arguments.sorted_values[position];
-  return scaled ? arguments.terms[value] : Term{value, 1};
+SW_WAVE_FN Term TermOf(const Arguments& arguments, bool scaled, RowTerm sorted) {
+  return scaled ? arguments.terms[sorted.source] : Term{sorted.source, 1};
 }
 
 // Where a row comes from and goes to.
-struct alignas(16) RowPlaces {
+struct RowPlaces {
   const std::byte* from;
   std::byte* to;
-  std::byte* cached;  // Null, or a second place to write it.
-  float* moment_to;   // Null for SGD.
-  float moment;
+  std::byte* cached;         // Null, or a second place to write it.
+  const float* moment_from;  // Both are null for SGD.
+  float* moment_to;
   uint32_t noise;
 };
 
@@ -34,8 +33,8 @@ SW_WAVE_FN RowPlaces PlacesOf(const Arguments& arguments, const TablePlan& table
   RowPlaces places = {.from = cached != nullptr ? cached : home,
                       .to = home,
                       .cached = cached,
+                      .moment_from = adagrad ? table.moments + row : nullptr,
                       .moment_to = adagrad ? table.moments + row : nullptr,
-                      .moment = adagrad ? table.moments[row] : 0,
                       .noise = RowNoise(arguments.seed, row)};
   if (Staged(table)) {
     table.staged.rows[slot] = row;
@@ -48,15 +47,25 @@ SW_WAVE_FN RowPlaces PlacesOf(const Arguments& arguments, const TablePlan& table
 
 // Adds up `value` over each group of 2^lane_bits lanes. The whole wave calls it.
 SW_WAVE_FN float SumOverRow(float value, int lane_bits) {
-  for (int bit = 0; bit < lane_bits; ++bit) value += Shuffle(value, LaneIndex() ^ (1 << bit));
+#pragma unroll
+  for (int bit = 0; 1 << bit < kWaveSize; ++bit) {
+    if (bit == lane_bits) break;
+    value += Shuffle(value, LaneIndex() ^ (1 << bit));
+  }
   return value;
 }
 
+// Best called just before the step: rows stream through the caches within microseconds, and storing
+// a moment whose line has left them fetches it again.
+SW_WAVE_FN float LoadMoment(const RowPlaces& places) {
+  return places.moment_from == nullptr ? 0 : *places.moment_from;
+}
+
 // The factor of a row's gradient, the sum of whose squares is given. One lane `stores` the moment.
-SW_WAVE_FN float StepMoment(const Arguments& arguments, const RowPlaces& places, float squares,
-                            float inverse_dim, bool stores) {
+SW_WAVE_FN float StepMoment(const Arguments& arguments, const RowPlaces& places, float old_moment,
+                            float squares, float inverse_dim, bool stores) {
   if (places.moment_to == nullptr) return arguments.learning_rate;
-  const float moment = MulAdd(squares, inverse_dim, places.moment);
+  const float moment = MulAdd(squares, inverse_dim, old_moment);
   if (stores) *places.moment_to = moment;
   return AdagradRate(arguments.learning_rate, SquareRoot(moment), arguments.epsilon);
 }

@@ -8,22 +8,33 @@
 
 namespace sidewarp::kernels::wave::update {
 
-// The bag of the feature's id `index`.
-SW_WAVE_FN int64_t BagOf(const Arguments& arguments, const FeaturePlan& feature, int index) {
-  const int64_t* const offsets = arguments.offsets + feature.first_bag;
+// The bag of the feature's id `index` if all bags are equally long, or else one near it.
+SW_WAVE_FN uint32_t GuessBag(const FeaturePlan& feature, int index) {
+  const auto bag = static_cast<uint32_t>((static_cast<float>(index) + 0.5F) * feature.bags_per_id);
+  return bag < feature.last_bag ? bag : feature.last_bag;
+}
+
+// Below 0 if the feature's id `index` is before the bag, 0 if it is inside, and otherwise above 0.
+SW_WAVE_FN int CompareToBag(const Arguments& arguments, const FeaturePlan& feature, int index,
+                            uint32_t bag) {
+  const int64_t* const bounds = arguments.offsets + feature.first_bag + bag;
   const int64_t position = feature.first_id + index;
-  int64_t low = 0;
-  int64_t high = feature.bag_count - 1;
-  // The first guess is right if all bags are equally long.
-  const float share = (static_cast<float>(index) + 0.5F) / static_cast<float>(feature.id_count);
-  auto bag = static_cast<int64_t>(share * static_cast<float>(feature.bag_count));
-  for (bag = bag < high ? bag : high; low < high; bag = (low + high) / 2) {
-    const int64_t begin = offsets[bag];
-    const int64_t end = offsets[bag + 1];
-    if (position < end) high = position < begin ? bag - 1 : bag;
-    if (position >= begin) low = position >= end ? bag + 1 : bag;
+  return (position >= bounds[1] ? 1 : 0) - (position < bounds[0] ? 1 : 0);
+}
+
+// The bag of the feature's id `index`, given how it compares to the guess.
+SW_WAVE_FN uint32_t FindBag(const Arguments& arguments, const FeaturePlan& feature, int index,
+                            int side) {
+  uint32_t low = 0;
+  uint32_t high = feature.last_bag;
+  uint32_t bag = GuessBag(feature, index);
+  while (side != 0) {
+    if (side < 0) high = bag - 1;
+    if (side > 0) low = bag + 1;
+    bag = low + (high - low) / 2;
+    side = CompareToBag(arguments, feature, index, bag);
   }
-  return low;
+  return bag;
 }
 
 // The whole wave calls it. Positions rise with the lanes.
@@ -46,15 +57,29 @@ SW_WAVE_FN void ListTerms(const Arguments& arguments) {
   const int first = (BlockIndex() - feature.first_block) * kListedTerms + ThreadIndex();
   const auto index_of = [&](int term) { return feature.shared ? term % feature.id_count : term; };
 
+  const bool searches = feature.pooling != Pooling::kNone && !feature.shared;
+
+  // All the loads that depend on no other are started first.
   constexpr int kTurns = kListedTerms / kThreads;
   int64_t ids[kTurns] = {};
+  int sides[kTurns] = {};
+  const auto index_at = [&](int turn) {
+    const int term = first + turn * kThreads;
+    return index_of(term < feature.term_count ? term : feature.term_count - 1);
+  };
+  const auto load_ids = [&]<class Id>(const volatile Id* all) {
 #pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn) {
-    if (first + turn * kThreads >= feature.term_count) break;
-    const int64_t position = feature.first_id + index_of(first + turn * kThreads);
-    ids[turn] = arguments.wide_ids ? static_cast<const volatile int64_t*>(arguments.ids)[position]
-                                   : static_cast<const volatile int32_t*>(arguments.ids)[position];
-  }
+    for (int turn = 0; turn < kTurns; ++turn) ids[turn] = all[feature.first_id + index_at(turn)];
+    if (!searches) return;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int index = index_at(turn);
+      sides[turn] = CompareToBag(arguments, feature, index, GuessBag(feature, index));
+    }
+  };
+  if (arguments.wide_ids) load_ids(static_cast<const volatile int64_t*>(arguments.ids));
+  if (!arguments.wide_ids) load_ids(static_cast<const volatile int32_t*>(arguments.ids));
+
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
     const int term = first + turn * kThreads;
@@ -67,20 +92,22 @@ SW_WAVE_FN void ListTerms(const Arguments& arguments) {
         if (found >= 0 && found < row) row = found;
         missing = row == feature.row_count && term == index;  // Once, even if it is shared.
       }
-      int64_t sample = index;
-      if (feature.pooling != Pooling::kNone) {
-        sample = feature.shared ? term / feature.id_count : BagOf(arguments, feature, index);
+      uint32_t sample = index;
+      if (searches) {
+        sample = FindBag(arguments, feature, index, sides[turn]);
+      } else if (feature.pooling != Pooling::kNone) {
+        sample = term / feature.id_count;
       }
-      const uint32_t grad =
-          feature.first_grad + static_cast<uint32_t>(sample) * feature.grad_stride;
+      const uint32_t grad = feature.first_grad + sample * feature.grad_stride;
       const int number = feature.first_term + term;
-      arguments.keys[number] = feature.first_key + static_cast<uint32_t>(row);
-      arguments.values[number] = scaled ? number : grad;
+      arguments.buffers[feature.buffer][number] = {static_cast<uint32_t>(row),
+                                                   scaled ? number : grad};
       if (scaled) {
         const float* const weights = arguments.weights;
         arguments.terms[number] = {grad, weights ? weights[feature.first_id + index] : 1};
       }
     }
+    if (Ballot(missing) == 0) continue;
     CountMissing(missing && !keyed, missing && keyed, feature.first_id + term,
                  arguments.counters->findings.report);
   }
@@ -92,8 +119,8 @@ SW_WAVE_FN void DivideMeans(const Arguments& arguments) {
   const FeaturePlan feature =
       arguments.features[FindOwner(arguments.features, arguments.feature_count, BlockIndex())];
   if (feature.pooling != Pooling::kMean) return;
-  const auto skipped_key = static_cast<uint32_t>(feature.first_key + feature.row_count);
-  const uint32_t* const keys = arguments.keys + feature.first_term;
+  const RowTerm* const listed = arguments.buffers[feature.buffer] + feature.first_term;
+  const auto kept = [&](int term) { return listed[term].row < feature.row_count ? 1 : 0; };
   Term* const terms = arguments.terms + feature.first_term;
 
   const int first = (BlockIndex() - feature.first_block) * kListedTerms + ThreadIndex();
@@ -105,7 +132,9 @@ SW_WAVE_FN void DivideMeans(const Arguments& arguments) {
       begin = term - term % feature.id_count;
       end = begin + feature.id_count;
     } else if (term < feature.term_count) {
-      const int64_t* bag = arguments.offsets + feature.first_bag + BagOf(arguments, feature, term);
+      const int side = CompareToBag(arguments, feature, term, GuessBag(feature, term));
+      const int64_t* bag =
+          arguments.offsets + feature.first_bag + FindBag(arguments, feature, term, side);
       begin = static_cast<int>(bag[0] - feature.first_id);
       end = static_cast<int>(bag[1] - feature.first_id);
     }
@@ -113,7 +142,7 @@ SW_WAVE_FN void DivideMeans(const Arguments& arguments) {
     const bool is_long = end - begin > kWaveSize;
     if (!is_long && begin >= 0) {
       int rows = 0;
-      for (int i = begin; i < end; ++i) rows += keys[i] != skipped_key ? 1 : 0;
+      for (int i = begin; i < end; ++i) rows += kept(i);
       if (rows > 0) terms[term].scale /= static_cast<float>(rows);
     }
     const uint64_t starts = Ballot(is_long && term == begin);  // At most one lane.
@@ -122,7 +151,7 @@ SW_WAVE_FN void DivideMeans(const Arguments& arguments) {
     end = Shuffle(end, LowestOne(starts));
     int rows = 0;
     for (int i = begin + LaneIndex(); i < end; i += kWaveSize) {
-      rows += keys[i] != skipped_key ? 1 : 0;
+      rows += kept(i);
     }
     for (int gap = 1; gap < kWaveSize; gap *= 2) rows += Shuffle(rows, LaneIndex() ^ gap);
     for (int i = begin + LaneIndex(); i < end && rows > 0; i += kWaveSize) {

@@ -161,11 +161,12 @@ TableState RandomTable(RowFormat format, int dim, int rows, std::mt19937& random
 }
 
 Tables RandomTables(std::mt19937& random) {
-  const bool whole_pieces = random() % 3 != 0;
+  const uint32_t kind = random() % 4;
   Tables tables(1 + random() % 3);
   for (TableState& table : tables) {
-    const int dim = whole_pieces ? OneOf({8, 16, 24, 64, 128, 200, 256, 264, 520}, random)
-                                 : OneOf({1, 3, 4, 13, 32, 100, 255, 257}, random);
+    int dim = OneOf({8, 16, 24, 64, 128, 200, 256, 264, 512, 520}, random);
+    if (kind == 0) dim = OneOf({4, 12, 32, 100, 300, 516}, random);
+    if (kind == 1) dim = OneOf({1, 3, 4, 13, 32, 50, 257, 515}, random);
     table =
         RandomTable(OneOf({RowFormat::kFloat32, RowFormat::kFloat16, RowFormat::kBFloat16}, random),
                     dim, OneOf({0, 1, 3, 40, 40, 256, 256, 40'000 / dim}, random), random);

@@ -108,6 +108,31 @@ TEST_P(UpdateTest, ManyIdsAndManyTables) {
   StepAndCheck(tables, update);
 }
 
+// The sort takes a pass for each byte of a table's number of rows, and tiles of 4,096 terms.
+TEST_P(UpdateTest, TablesOfEverySizeWithIdsForOneTileAndMore) {
+  Tables tables;
+  UpdateCase update = {.batch = 1};
+  for (const auto& [rows, ids] : {std::pair(255, 4097),
+                                  {256, 4096},
+                                  {256, 8192},
+                                  {0, 5000},
+                                  {65'535, 0},
+                                  {65'536, 9000},
+                                  {65'536, 300},
+                                  {1000, 40'000}}) {
+    update.features.push_back({tables.size(), Pooling::kNone});
+    tables.push_back(RandomTable(RowFormat::kFloat32, 1, rows, random_));
+    for (int i = 0; i < ids; ++i) {
+      update.ids.push_back(
+          static_cast<int64_t>(i % 50 == 0 ? rows - i % 3 : random_() % (rows + 1)));
+    }
+    update.offsets.push_back(std::ssize(update.ids));
+  }
+  const auto count = static_cast<int>(update.ids.size());
+  update.grads = RandomTable(RowFormat::kFloat32, 1, count, random_).Values();
+  StepAndCheck(tables, update);
+}
+
 TEST_P(UpdateTest, ABadIdChangesNothingAndNoIdsAreNoError) {
   const Tables tables = {RandomTable(RowFormat::kFloat16, 1, 4, random_)};
   std::vector<int64_t> ids(700, 1);
@@ -243,7 +268,7 @@ TEST_P(UpdateTest, RefusesWhatItCannotDo) {
   EXPECT_THAT(check({{.dim = 8, .format = RowFormat::kInt4}}, 1), refused("feature 0 is int4"));
   EXPECT_THAT(check({{.dim = 8, .format = RowFormat::kFloat8E4M3}}, 1), refused("is float8"));
   EXPECT_THAT(check({{.dim = 8}, Pooling::kMax}, 1), refused("is max"));
-  EXPECT_THAT(check({{.row_count = int64_t{1} << 32, .dim = 1}}, 1), refused("the rows"));
+  EXPECT_THAT(check({{.row_count = int64_t{1} << 32, .dim = 1}}, 1), refused("4294967296 rows"));
   EXPECT_THAT(check({{.dim = 1}, Pooling::kSum, true}, 1'000'000), refused("come to 2000000000"));
   EXPECT_THAT(check({{.dim = 1 << 20}, Pooling::kSum, true}, 4096), refused("grads"));
 }
