@@ -86,7 +86,7 @@ class RowCache;
 
 struct TableView {
   // Row r is at r * row_bytes(), and the first at a multiple of 256 bytes. They are in device
-  // memory or in registered host memory.
+  // memory or, with in_host_memory, in registered host memory.
   const void* rows = nullptr;
   int64_t row_count = 0;  // May be 0. Of a keyed table, all the rows that it has room for.
   int32_t dim = 0;        // At least 1.
@@ -95,6 +95,7 @@ struct TableView {
   KeyMapView keys;
   // For rows in host memory, or null. It is this table's alone. The CPU ignores it.
   RowCache* cache = nullptr;
+  bool in_host_memory = false;  // Only speed depends on it.
 
   constexpr int64_t row_bytes() const { return RowBytes(format, dim); }
   constexpr bool keyed() const { return keys.slots != nullptr; }

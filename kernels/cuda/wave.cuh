@@ -5,8 +5,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <type_traits>
-
 #define SW_WAVE_FN __device__ __forceinline__
 
 namespace sidewarp::kernels::wave {
@@ -60,12 +58,19 @@ SW_WAVE_FN void Touch(const void* address) {
 
 template <class T>
 SW_WAVE_FN void StoreStreaming(T* to, T value) {
-  using Words = std::conditional_t<sizeof(T) == sizeof(uint4), uint4, uint2>;
-#ifdef SW_PLAIN_STORE
-  __stwb(reinterpret_cast<Words*>(to), reinterpret_cast<const Words&>(value));
-#else
-  __stcs(reinterpret_cast<Words*>(to), reinterpret_cast<const Words&>(value));
-#endif
+  const auto* const words = reinterpret_cast<const uint32_t*>(&value);
+  const size_t address = __cvta_generic_to_global(to);
+  if constexpr (sizeof(T) == sizeof(uint4)) {
+    asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else {
+    asm volatile("st.global.cs.v2.b32 [%0], {%1, %2};"
+                 :
+                 : "l"(address), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  }
 }
 
 SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value) {

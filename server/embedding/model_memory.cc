@@ -94,7 +94,8 @@ absl::Status AllocateTables(Model& model, ModelStore& store, Staging& staging) {
     const TableSpec& spec = table.spec;
     table.view = {.row_count = spec.keyed ? spec.capacity : spec.rows,
                   .dim = static_cast<int32_t>(spec.dim),
-                  .format = *spec.format};
+                  .format = *spec.format,
+                  .in_host_memory = spec.in_host_memory};
   }
   const Needs needs = NeedsOf(model);
   SW_RETURN_IF_ERROR(TakeShares(needs, model, store));

@@ -59,7 +59,8 @@ class CpuLookup final : public LookupKernel {
       for (run.first_bag = 0; run.first_bag < bags; run.first_bag = run.end_bag) {
         const int64_t limit = cost_before(run.first_bag) + kRunCost;
         const auto ends = std::views::iota(run.first_bag + 1, bags);
-        run.end_bag = bags - (ends.end() - std::ranges::lower_bound(ends, limit, {}, cost_before));
+        const auto end = std::ranges::lower_bound(ends, limit, {}, cost_before);
+        run.end_bag = end == ends.end() ? bags : *end;
         runs_.push_back(run);
       }
       cost += cost_before(bags) - cost_before(0);

@@ -21,8 +21,8 @@ namespace {
 static_assert(kLanes <= kScratchSlack);
 
 constexpr size_t kCacheLine = 64;
-// About as many lines as a core can have in flight.
-constexpr size_t kPrefetchLines = 64;
+// Well over what a core can have in flight, as many of them are in its caches already.
+constexpr size_t kPrefetchLines = 128;
 // The hardware's prefetcher takes over within a longer row.
 constexpr size_t kPrefetchRowBytes = 1024;
 

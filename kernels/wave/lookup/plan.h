@@ -1,7 +1,8 @@
 // What the host tells a GPU about one launch of lookups.
 //
-// A block takes a tile: consecutive bags of one feature, and one slice of their columns. Its
-// threads form groups. A group pools one bag at a time, each of its lanes one piece of the slice.
+// A block takes a tile: consecutive bags of one feature, and one slice of their columns. It deals
+// the bags out to its waves, whose lanes form groups. A group pools one bag at a time, each of its
+// lanes one piece of the slice.
 #ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_PLAN_H_
 #define SIDEWARP_KERNELS_WAVE_LOOKUP_PLAN_H_
 
@@ -12,14 +13,13 @@
 
 namespace sidewarp::kernels::wave::lookup {
 
-#ifndef SW_INLINE
-#define SW_INLINE 4048
-#endif
-inline constexpr int kThreads = 128;  // In a block.
-inline constexpr int kMaxLanes = 32;  // In a group.
-inline constexpr int kMaxTileBags = 120;
-inline constexpr int kWindowIds = 512;   // A block holds this many checked ids at a time.
-inline constexpr int kMaxShortBag = 64;  // A longer bag is shared among the block's groups.
+inline constexpr int kThreads = 128;     // In a block.
+inline constexpr int kMaxLanes = 32;     // In a group.
+inline constexpr int kMaxDim = 1 << 26;  // So that a row's bits can be counted in 32.
+inline constexpr int kMaxWaveBags = 32;
+inline constexpr int kWindowIds = 192;    // A wave holds this many checked ids at a time.
+inline constexpr int kMaxShortBag = 128;  // A longer bag is shared among the block's waves.
+inline constexpr int kSingles = 4;        // How many bags of one row a group works on at once.
 
 // How a table's rows are read. rows.h has the device code of each.
 enum class ReaderKind : uint8_t {
@@ -48,33 +48,38 @@ constexpr int PieceColumns(ReaderKind reader) {
 
 // It is kept small, so that a small launch's plan and ids fit in its argument.
 struct FeaturePlan {
+  // For dividing a lane's index by `lanes`.
+  static constexpr int kReciprocalBits = 12;
+
   const std::byte* rows;
   int64_t row_count;
   int64_t out_start;    // The feature's first element in the output.
   int32_t first_block;  // Counted from the problem's.
   int32_t first_bag;
+  int32_t results;  // The batch or, without pooling, the feature's ids.
   int32_t dim;
-  // A guess that the bags are all of this length, from this id on, or 0 for none. A block then
-  // loads its ids together with its offsets, and loads them again if the guess was wrong.
-  uint32_t guessed_first_id;
-  uint8_t guessed_length;
-  uint8_t tile_bags;  // Of a shared feature, the samples that a tile writes.
-  uint8_t lanes;      // A row of more pieces than this has several slices.
-  uint8_t groups;
+  // Roughly where the bags' ids are, for asking for them while the offsets load. Without pooling it
+  // is exact.
+  uint32_t first_id;
+  uint8_t mean_length;  // 0 for long bags.
+  uint8_t tile_bags;    // Of a shared feature, the samples that a tile writes.
+  uint8_t lanes;        // A row of more pieces than this has several slices.
+  uint8_t wave_groups;
+  uint16_t lanes_reciprocal;
   uint8_t element_bits;
+  uint8_t scale_bytes;
   ReaderKind reader;
   Pooling pooling;
-  uint8_t scale_bytes : 4;
-  bool scale_first : 1;
-  bool shared : 1;
-  bool prefetch : 1;  // Whether to ask for a row as soon as its id is known.
+  uint8_t codes_at;
+  bool shared : 1;    // With pooling only.
   bool indirect : 1;  // Whether its Indirection is in use.
 
-  constexpr int64_t row_bytes() const {
-    return ((int64_t{dim} * element_bits + 7) >> 3) + scale_bytes;
+  constexpr uint32_t element_bytes() const {
+    return (static_cast<uint32_t>(dim) * element_bits + 7) / 8;
   }
+  constexpr uint32_t row_bytes() const { return element_bytes() + scale_bytes; }
 };
-static_assert(sizeof(FeaturePlan) == 48 && kMaxTileBags <= UINT8_MAX && kThreads <= UINT8_MAX);
+static_assert(sizeof(FeaturePlan) == 56);
 
 // What stands between an id and its row. If any of a problem's features is indirect, its
 // FeaturePlans are followed by one of these for each.
@@ -91,16 +96,17 @@ struct ProblemPlan {
   uint32_t offsets_at;   // A copy of `offsets` that is nearer to the GPU, or 0.
   uint32_t ids_at;       // Likewise of `ids`.
   bool has_padding;
+  bool ids_are_near;   // Not in host memory, where a second read would cost as much as the first.
+  bool prefetch_rows;  // Whether to ask for a row as soon as its id is known.
   DType id_dtype;
   DType out_dtype;
   const int64_t* offsets;
-  int64_t batch;
   const void* ids;
   int64_t id_count;
   const float* weights;
   int64_t padding_id;
   std::byte* out;
-  int64_t out_width;
+  int64_t out_width;  // 0 without pooling, where results are their feature's dim apart.
   LookupReport* report;
 };
 
@@ -122,12 +128,15 @@ struct Counters {
 // The kernel's argument. A plan is its ProblemPlans, followed by all that they refer to. A small
 // one travels in the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
-  static constexpr size_t kInlineBytes = SW_INLINE;
+  static constexpr size_t kInlineBytes = 4040;
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
   Tally* tallies;         // One for each problem.
   FinishSignal finish;
   int32_t problem_count;
+  // Not 0 if the plan is inline, and of one problem whose features all have so many blocks. They
+  // then need not search for their own.
+  uint32_t feature_blocks;
   int32_t plan_bytes;
   alignas(ProblemPlan) std::byte inline_plan[kInlineBytes];
 };

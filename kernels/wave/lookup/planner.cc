@@ -1,6 +1,7 @@
 #include "kernels/wave/lookup/planner.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 #include <utility>
@@ -17,23 +18,23 @@ namespace {
 constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 constexpr size_t kFeatureBytes = sizeof(FeaturePlan) + sizeof(Indirection);
 constexpr size_t kMaxFeatures = (PlanMemory::kProblemBytes - sizeof(ProblemPlan)) / kFeatureBytes;
-// A launch is cut into so many times the blocks that run at once, to keep its tail short.
-constexpr int64_t kBlockRounds = 4;
-// Bags shorter than this leave most of a lane's loads unused, and gain from prefetching.
-constexpr int64_t kPrefetchBelowLength = 2;
-constexpr int64_t kFewestCopies = 16;
+// A launch with fewer ids and bags for each block that the GPU can hold waits for latency alone.
+// With more, asking for its rows early only gets in their way.
+constexpr int64_t kPrefetchBelowWork = 8;
+// With fewer than this it needs its bags spread over as many waves as there are.
+constexpr int64_t kSpreadBelowWork = 64;
+// Reads of host memory slow down several times once they range over more than the GPU can keep
+// translated. Small tiles keep the blocks that run at once on few tables.
+constexpr int64_t kHostTileIds = 80;
+// Of a shared feature's result, for a wave to write.
+constexpr int64_t kFewestCopies = 8;
 // How many of the launch's latest feature lists a problem is compared with.
 constexpr size_t kRecentLists = 8;
 // What a plan that is copied anyway may spend on copies of offsets.
 constexpr size_t kCopiedOffsetBytes = 256 << 10;
 static_assert(kCopiedOffsetBytes <= PlanMemory::kBytes - PlanMemory::kProblemBytes);
 
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-int64_t Tune(const char* name, int64_t value) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : value;
-}
+constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 ReaderKind ReaderOf(const TableView& table) {
   using enum ReaderKind;
@@ -61,20 +62,42 @@ ReaderKind ReaderOf(const TableView& table) {
   __builtin_unreachable();
 }
 
+int64_t PiecesOf(int64_t dim, ReaderKind reader) {
+  return PieceColumns(reader) == 4 ? DivideUp(dim, 4) : DivideUp(dim, kMaxPieceColumns);
+}
+
 bool IsPooled(const LookupProblem& problem) {
   return problem.features.empty() || problem.features.front().pooling != Pooling::kNone;
+}
+
+int64_t WorkOf(const LookupProblem& problem) {
+  return problem.id_count + std::ssize(problem.host_offsets);
 }
 
 bool SameFeatures(std::span<const LookupFeature> a, std::span<const LookupFeature> b) {
   return a.data() == b.data() ? a.size() == b.size() : std::ranges::equal(a, b);
 }
 
-// The length that a few samples suggest all `bags` have, or 0.
-uint8_t GuessLength(const int64_t* offsets, int64_t bags) {
-  const int64_t length = offsets[1] - offsets[0];
-  const auto agrees = [&](int64_t bag) { return offsets[bag] == offsets[0] + bag * length; };
-  const bool fits = length <= UINT8_MAX && offsets[0] <= UINT32_MAX;
-  return fits && agrees(bags / 2) && agrees(bags) ? length : 0;
+constexpr std::array<uint16_t, kMaxLanes + 1> kReciprocals = [] {
+  std::array<uint16_t, kMaxLanes + 1> all = {};
+  for (int lanes = 1; lanes <= kMaxLanes; ++lanes) {
+    all[lanes] = DivideUp(1 << FeaturePlan::kReciprocalBits, lanes);
+  }
+  return all;
+}();
+
+// Sets what follows from a table's dim and format.
+void DescribeRows(const TableView& table, int wave_size, FeaturePlan& plan) {
+  const ReaderKind reader = ReaderOf(table);
+  const int64_t lanes = std::min<int64_t>(PiecesOf(table.dim, reader), kMaxLanes);
+  plan.dim = table.dim;
+  plan.lanes = lanes;
+  plan.wave_groups = wave_size * kReciprocals[lanes] >> FeaturePlan::kReciprocalBits;
+  plan.lanes_reciprocal = kReciprocals[lanes];
+  plan.element_bits = ElementBits(table.format);
+  plan.scale_bytes = ScaleBytes(table.format);
+  plan.reader = reader;
+  plan.codes_at = ElementsAt(table.format);
 }
 
 // One problem's FeaturePlans. With pooling, they are right for any problem with its features and
@@ -84,6 +107,7 @@ struct FeatureList {
   size_t at;
   int64_t blocks = 0;
   int64_t out_width = 0;
+  int64_t feature_blocks = 0;  // Those of each feature, or 0 if they differ.
   bool has_cache = false;
 };
 
@@ -101,6 +125,10 @@ class Planner final : public LookupKernel {
     int64_t slices = 0;
     int64_t most_slices = 1;
     for (const LookupFeature& feature : problem.features) {
+      if (feature.table.dim > kMaxDim) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("a table's dim is ", feature.table.dim, "; a GPU takes up to ", kMaxDim));
+      }
       const int64_t own = DivideUp(feature.table.dim, kMinSliceColumns);
       slices += own;
       most_slices = std::max(most_slices, own);
@@ -131,17 +159,14 @@ class Planner final : public LookupKernel {
     lists_.clear();
     cache_users_.clear();
     int64_t work = 0;
-    for (const LookupProblem* problem : problems) {
-      work += problem->id_count + std::ssize(problem->host_offsets);
-    }
-    block_work_ = work / (backend_.resident_blocks * kBlockRounds);
-    t_bags = Tune("T_BAGS", 0);
-    t_pf = Tune("T_PF", -1);
-    t_guess = Tune("T_GUESS", 1);
+    for (const LookupProblem* problem : problems) work += WorkOf(*problem);
+    block_work_ = work / backend_.resident_blocks;
 
     int64_t blocks = 0;
     for (size_t i = 0; i < problems.size(); ++i) {
+      work_left_ = work;
       const FeatureList& list = ListFor(*problems[i]);
+      work -= WorkOf(*problems[i]);
       problem_plans()[i] = Describe(*problems[i], list, static_cast<int32_t>(blocks));
       if (list.has_cache) cache_users_.push_back(problems[i]);
       blocks += list.blocks;
@@ -161,8 +186,11 @@ class Planner final : public LookupKernel {
                            static_cast<uint64_t>(blocks)};
     }
     arguments_.problem_count = static_cast<int32_t>(problems.size());
+    const bool is_inline = plan_bytes_ <= Arguments::kInlineBytes;
+    arguments_.feature_blocks =
+        is_inline && problems.size() == 1 ? lists_.front().feature_blocks : 0;
     arguments_.plan_bytes = static_cast<int32_t>(plan_bytes_);
-    if (plan_bytes_ <= Arguments::kInlineBytes) {
+    if (is_inline) {
       arguments_.plan = nullptr;
       std::memcpy(arguments_.inline_plan, plan_, plan_bytes_);
     } else {
@@ -175,16 +203,17 @@ class Planner final : public LookupKernel {
  private:
   ProblemPlan* problem_plans() { return reinterpret_cast<ProblemPlan*>(plan_); }
 
-  static ProblemPlan Describe(const LookupProblem& problem, const FeatureList& list,
-                              int32_t first_block) {
+  ProblemPlan Describe(const LookupProblem& problem, const FeatureList& list,
+                       int32_t first_block) const {
     return {.first_block = first_block,
             .feature_count = static_cast<int32_t>(problem.features.size()),
             .features_at = static_cast<uint32_t>(list.at),
             .has_padding = problem.padding_id.has_value(),
+            .ids_are_near = !problem.ids_in_host_memory,
+            .prefetch_rows = block_work_ < kPrefetchBelowWork,
             .id_dtype = problem.id_dtype,
             .out_dtype = problem.out_dtype,
             .offsets = problem.offsets,
-            .batch = problem.batch,
             .ids = problem.ids,
             .id_count = problem.id_count,
             .weights = problem.weights,
@@ -211,55 +240,33 @@ class Planner final : public LookupKernel {
     int64_t first_bag = 0;
     int64_t out_start = 0;
     bool indirect = false;
+    const bool pooled = IsPooled(problem);
     for (const LookupFeature& feature : problem.features) {
-      const auto& [table, pooling, shared] = feature;
-      const bool pooled = pooling != Pooling::kNone;
       const int64_t* const offsets = &problem.host_offsets[first_bag];
       const int64_t bags = feature.BagCount(problem.batch);
       const int64_t ids = offsets[bags] - offsets[0];
-      const int64_t results = pooled ? problem.batch : ids;
-      const int64_t mean_length = !pooled ? 1 : bags == 1 ? ids : DivideUp(ids, bags);
-
-      const ReaderKind reader = ReaderOf(table);
-      const int64_t pieces = DivideUp(table.dim, PieceColumns(reader));
-      const int64_t lanes = std::min<int64_t>(pieces, kMaxLanes);
-      const int64_t groups = kThreads / backend_.wave_size * (backend_.wave_size / lanes);
-      int64_t tile_bags = results == 1 ? 1 : TileBags(groups, mean_length);
-      if (t_bags && results > 1) tile_bags = t_bags;
-      // Each tile pools a shared bag again, which should not take longer than writing its copies.
-      if (shared && pooled) tile_bags = std::clamp<int64_t>(ids, kFewestCopies, kMaxTileBags);
-      const bool is_indirect = table.keyed() || table.cache != nullptr;
-      // A small launch waits for latency, and has bandwidth to spare.
-      const bool small = block_work_ < kMaxShortBag;
-      *plans = {
-          .rows = static_cast<const std::byte*>(table.rows),
-          .row_count = table.row_count,
-          .out_start = out_start,
-          .first_block = static_cast<int32_t>(list.blocks),
-          .first_bag = static_cast<int32_t>(first_bag),
-          .dim = table.dim,
-          .guessed_first_id = static_cast<uint32_t>(offsets[0]),
-          .guessed_length = pooled ? t_guess ? GuessLength(offsets, bags) : uint8_t{0} : uint8_t{1},
-          .tile_bags = static_cast<uint8_t>(tile_bags),
-          .lanes = static_cast<uint8_t>(lanes),
-          .groups = static_cast<uint8_t>(groups),
-          .element_bits = static_cast<uint8_t>(ElementBits(table.format)),
-          .reader = reader,
-          .pooling = pooling,
-          .scale_bytes = static_cast<uint8_t>(ScaleBytes(table.format)),
-          .scale_first = ElementsAt(table.format) > 0,
-          .shared = shared,
-          .prefetch = !is_indirect && pieces <= kMaxLanes &&
-                      (t_pf >= 0 ? t_pf != 0 : small || mean_length < kPrefetchBelowLength),
-          .indirect = is_indirect};
-      ++plans;
-      indirect |= is_indirect;
-      list.blocks +=
-          (results == 1 ? 1 : DivideUp(results, tile_bags)) * DivideUp(pieces, kMaxLanes);
-      out_start += (pooled ? 1 : ids) * table.dim;
+      FeaturePlan& plan = *plans++;
+      DescribeRows(feature.table, backend_.wave_size, plan);
+      plan.rows = static_cast<const std::byte*>(feature.table.rows);
+      plan.row_count = feature.table.row_count;
+      plan.out_start = out_start;
+      plan.first_block = static_cast<int32_t>(list.blocks);
+      plan.first_bag = static_cast<int32_t>(first_bag);
+      plan.results = static_cast<int32_t>(pooled ? problem.batch : ids);
+      plan.first_id = static_cast<uint32_t>(offsets[0]);
+      plan.pooling = feature.pooling;
+      plan.shared = pooled && feature.shared;
+      plan.indirect = feature.table.keyed() || feature.table.cache != nullptr;
+      const int64_t blocks = CutIntoTiles(feature.table, ids, plan) *
+                             DivideUp(PiecesOf(plan.dim, plan.reader), kMaxLanes);
+      list.feature_blocks = first_bag == 0 || blocks == list.feature_blocks ? blocks : 0;
+      list.blocks += blocks;
+      work_left_ -= ids + bags;
+      indirect |= plan.indirect;
+      out_start += (pooled ? 1 : ids) * plan.dim;
       first_bag += bags;
     }
-    list.out_width = out_start;
+    list.out_width = pooled ? out_start : 0;
     if (indirect) AddIndirections(list);
     return list;
   }
@@ -273,14 +280,39 @@ class Planner final : public LookupKernel {
     }
   }
 
-  // Only speed depends on this: a tile may hold bags of any lengths.
-  int64_t TileBags(int64_t groups, int64_t mean_length) const {
-    if (mean_length > kMaxShortBag) return 1;
-    const int64_t most =
-        std::min<int64_t>(kMaxTileBags, kWindowIds / std::max<int64_t>(mean_length, 1));
-    const int64_t wanted = std::min(most, block_work_ / (mean_length + 1));
-    return wanted > groups ? wanted / groups * groups : std::min(groups, most);
+  // Sets plan.mean_length and plan.tile_bags, on which only speed depends, and returns the number
+  // of tiles.
+  int64_t CutIntoTiles(const TableView& table, int64_t ids, FeaturePlan& plan) const {
+    const int64_t mean_length = plan.results <= 1 ? ids : DivideUp(ids, plan.results);
+    const bool is_long = mean_length > kMaxShortBag;
+    plan.mean_length = is_long || plan.shared ? 0 : mean_length;
+    plan.tile_bags = 1;
+    if (plan.results <= 1) return plan.results;
+    if (plan.shared) {
+      // Each tile pools the bag again, which should not take longer than writing its copies.
+      plan.tile_bags = waves() * std::clamp<int64_t>(ids, kFewestCopies, kMaxWaveBags);
+    } else if (table.in_host_memory) {
+      plan.tile_bags = DivideUp(kHostTileIds, std::max<int64_t>(mean_length, 1));
+    } else if (!is_long) {
+      plan.tile_bags = waves() * WaveBags(plan, mean_length * plan.results == ids);
+    }
+    return DivideUp(plan.results, plan.tile_bags);
   }
+
+  // Many bags spread a wave's fixed cost, and few keep the launch's tail short. So they get fewer
+  // towards its end.
+  int64_t WaveBags(const FeaturePlan& plan, bool seem_alike) const {
+    // Bags of unlike lengths get room to spare, as a second window is a second wait for ids.
+    const int64_t room = seem_alike ? kWindowIds : kWindowIds * 7 / 8;
+    const int64_t most = std::min<int64_t>(kMaxWaveBags, room / std::max<int>(plan.mean_length, 1));
+    const int64_t step = int64_t{plan.wave_groups} *
+                         (plan.mean_length > 1 || block_work_ < kSpreadBelowWork ? 1 : kSingles);
+    const int64_t wave_work = 2 * work_left_ / (int64_t{backend_.resident_blocks} * waves());
+    const int64_t wanted = std::min(most, wave_work / (plan.mean_length + 1));
+    return wanted > step ? wanted / step * step : std::min(step, most);
+  }
+
+  int waves() const { return kThreads / backend_.wave_size; }
 
   // Spares a small problem's blocks a trip to host memory, but never at the price of a copy.
   void CopyOffsets(std::span<const LookupProblem* const> problems) {
@@ -301,6 +333,7 @@ class Planner final : public LookupKernel {
       const size_t bytes = problem.id_count * SizeOf(problem.id_dtype);
       if (!problem.ids_in_host_memory || plan_bytes_ + bytes > Arguments::kInlineBytes) continue;
       problem_plans()[i].ids_at = Append(problem.ids, bytes);
+      problem_plans()[i].ids_are_near = true;
     }
   }
 
@@ -312,13 +345,13 @@ class Planner final : public LookupKernel {
         std::exchange(plan_bytes_, plan_bytes_ + (bytes + kStep - 1) / kStep * kStep));
   }
 
-  int64_t t_bags, t_pf, t_guess;
   Backend backend_;
 
   // Of the launch that is being planned.
   std::byte* plan_ = nullptr;
   size_t plan_bytes_ = 0;
-  int64_t block_work_ = 0;  // The ids and bags that a block should have.
+  int64_t work_left_ = 0;   // The ids and bags from the feature that is being planned on.
+  int64_t block_work_ = 0;  // The ids and bags of the launch, for each block that the GPU can hold.
   std::vector<FeatureList> lists_;
   std::vector<const LookupProblem*> cache_users_;
   Arguments arguments_{};

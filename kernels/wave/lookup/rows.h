@@ -9,26 +9,33 @@
 
 #include <type_traits>
 
-#include "kernels/wave/lookup/plan.h"
+#include "kernels/wave/lookup/tile.h"
 #include "kernels/wave/primitives.h"
 #include "kernels/wave/search.h"
 
 namespace sidewarp::kernels::wave::lookup {
 
-// Of a quantised row.
-struct CodeLayout {
+// The columns that a lane pools.
+struct Piece {
+  unsigned first;
+  int count;  // Fewer than the reader's kColumns at the end of a row, and at most 0 beyond it.
+  // Of a quantised row.
   unsigned codes_at;
   unsigned scale_at;
   int bits;
   int scale_bytes;
 };
 
-// The columns that a lane pools.
-struct Piece {
-  unsigned first;
-  int count;  // Fewer than the reader's kColumns at the end of a row, and at most 0 beyond it.
-  CodeLayout codes;
-};
+template <class Reader>
+SW_WAVE_FN Piece PieceOf(const Tile& tile, int lane) {
+  const FeaturePlan& feature = tile.feature;
+  return {.first = static_cast<unsigned>(tile.first_column + lane * Reader::kColumns),
+          .count = tile.column_count - lane * Reader::kColumns,
+          .codes_at = feature.codes_at,
+          .scale_at = feature.codes_at > 0 ? 0 : feature.element_bytes(),
+          .bits = feature.element_bits,
+          .scale_bytes = feature.scale_bytes};
+}
 
 template <class T>
 SW_WAVE_FN T LoadAt(const std::byte* address) {
@@ -45,7 +52,7 @@ SW_WAVE_FN uint32_t LoadBytes(const std::byte* address, int bytes) {
   return word;
 }
 
-// Element `index` of those in `word`, over kFloatUnit.
+// Element `index` of those in `word`, over its FloatUnit.
 template <DType kType>
 SW_WAVE_FN float DecodeElement(uint32_t word, int index) {
   if constexpr (kType == DType::kFloat16) {
@@ -63,13 +70,12 @@ SW_WAVE_FN float DecodeElement(uint32_t word, int index) {
   }
 }
 
-template <DType kType>
-inline constexpr float kFloatUnit = kType == DType::kFloat8E4M3 ? 256 : 1;
+constexpr float FloatUnit(DType dtype) { return dtype == DType::kFloat8E4M3 ? 256 : 1; }
 
 template <DType kType>
 struct VectorReader {
   static constexpr int kColumns = kType == DType::kFloat32 ? 4 : 8;
-  static constexpr float kUnit = kFloatUnit<kType>;
+  static constexpr float kUnit = FloatUnit(kType);
   static constexpr bool kScaled = false;
   static constexpr bool kOdd = false;
   static constexpr int kPerWord = sizeof(uint32_t) / SizeOf(kType);
@@ -87,7 +93,7 @@ struct VectorReader {
 template <DType kType>
 struct OddReader {
   static constexpr int kColumns = 4;
-  static constexpr float kUnit = kFloatUnit<kType>;
+  static constexpr float kUnit = FloatUnit(kType);
   static constexpr bool kScaled = false;
   static constexpr bool kOdd = true;
   using Loaded = Vector<uint32_t, kColumns>;
@@ -124,8 +130,8 @@ struct CodeReader {
   };
 
   static SW_WAVE_FN Loaded Load(const std::byte* row, Piece piece) {
-    const std::byte* const codes = row + (piece.codes.codes_at + piece.first / 8 * kBits);
-    const std::byte* const scale = row + piece.codes.scale_at;
+    const std::byte* const codes = row + (piece.codes_at + piece.first / 8 * kBits);
+    const std::byte* const scale = row + piece.scale_at;
     if constexpr (!kHalfScale) {
       return {LoadAt<Vector<uint32_t, 2>>(codes), LoadAt<Vector<uint32_t, 2>>(scale)};
     } else if constexpr (kBits == 8) {
@@ -172,12 +178,12 @@ struct OddCodeReader {
   };
 
   static SW_WAVE_FN Loaded Load(const std::byte* row, Piece piece) {
-    const int bits = piece.codes.bits;
-    const std::byte* const codes = row + piece.codes.codes_at + piece.first / 4 * (bits / 2);
-    const std::byte* const scale = row + piece.codes.scale_at;
+    const int bits = piece.bits;
+    const std::byte* const codes = row + (piece.codes_at + piece.first / 4 * (bits / 2));
+    const std::byte* const scale = row + piece.scale_at;
     return {LoadBytes(codes, (Min(piece.count, kColumns) * bits + 7) / 8),
             bits,
-            {LoadBytes(scale, 4), LoadBytes(scale + 4, piece.codes.scale_bytes - 4)}};
+            {LoadBytes(scale, 4), LoadBytes(scale + 4, piece.scale_bytes - 4)}};
   }
 
   static SW_WAVE_FN float Decode(const Loaded& loaded, int column) {
@@ -185,7 +191,7 @@ struct OddCodeReader {
   }
 
   static SW_WAVE_FN Vector<float, 2> ScaleAndBias(const Loaded& loaded, Piece piece) {
-    if (piece.codes.scale_bytes == 4) return UnpackFloat16(loaded.scale[0]);
+    if (piece.scale_bytes == 4) return UnpackFloat16(loaded.scale[0]);
     return {{FloatFromBits(loaded.scale[0]), FloatFromBits(loaded.scale[1])}};
   }
 };

@@ -12,12 +12,14 @@ namespace sidewarp::kernels::wave::lookup {
 inline constexpr int kWays = RowCacheView::kWays;
 static_assert(kWays <= kWaveSize);
 
-// A row must have so many more uses than the one that it replaces, or equals would trade places
-// for ever.
-inline constexpr int kMargin = 2;
 // Once the rows without a copy have so many uses, all of the set's are halved. So a cache forgets
 // as fast as it misses.
 inline constexpr int kForgetAt = 16 * kWays;
+
+// A row needs clearly more uses than the one that it replaces, or equals would trade places for
+// ever.
+constexpr int BarOver(int uses) { return uses + uses / 2 + 2; }
+static_assert(BarOver(UINT8_MAX) < 2 * (UINT8_MAX + 1));
 
 // The row in a way.
 struct Holder {
@@ -46,7 +48,7 @@ SW_WAVE_FN int SurveySet(const CacheEntry* entries, int members, SetMemory& memo
   for (int member = LaneIndex(); member < members; member += kWaveSize) {
     const CacheEntry entry = entries[member];
     if (entry.way == 0) missed += entry.uses;
-    if (entry.way != 0) memory.holders[entry.way - 1] = {member, entry.uses + kMargin};
+    if (entry.way != 0) memory.holders[entry.way - 1] = {member, BarOver(entry.uses)};
   }
   memory.missed_uses[LaneIndex()] = missed;
   WaveBarrier();
@@ -77,7 +79,7 @@ SW_WAVE_FN void ElectHolders(const CacheEntry* entries, int members, SetMemory& 
     while (const uint64_t strong = Ballot(waiting && entry.uses >= memory.holders[weakest].bar)) {
       WaveBarrier();
       if (LaneIndex() == LowestOne(strong)) {
-        memory.holders[weakest] = {member, entry.uses + kMargin};
+        memory.holders[weakest] = {member, BarOver(entry.uses)};
         waiting = false;
       }
       WaveBarrier();

@@ -34,7 +34,8 @@ class Tables {
   absl::Status Open(kernels::Device& device, const TablesSpec& spec) {
     kernels::TableView table = {.row_count = spec.row_count,
                                 .dim = static_cast<int32_t>(spec.dim),
-                                .format = static_cast<RowFormat>(spec.format)};
+                                .format = static_cast<RowFormat>(spec.format),
+                                .in_host_memory = spec.pin != 0};
     const int64_t bytes = table.row_count * table.row_bytes();
     for (int64_t i = 0; i < spec.table_count; ++i) {
       table.rows = spec.rows + i * bytes;

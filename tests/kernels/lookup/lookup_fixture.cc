@@ -105,7 +105,8 @@ std::shared_ptr<const Table> LookupFixture::MakeTable(const TableOptions& option
   const auto table = std::make_shared<Table>();
   kernels::TableView& view = table->view = {.row_count = options.unwritten_rows + written_rows,
                                             .dim = options.dim,
-                                            .format = options.format};
+                                            .format = options.format,
+                                            .in_host_memory = options.in_host_memory};
   std::vector<std::byte> bytes(written_rows * view.row_bytes());
   CHECK_OK(kernels::EncodeRows(values, view.format, view.dim, bytes.data()));
   table->values.resize(values.size());

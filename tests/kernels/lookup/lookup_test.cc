@@ -175,10 +175,10 @@ TEST_P(LookupTest, EveryTableWithEveryPooling) {
   }
 }
 
-// A GPU guesses that such bags are all alike, and must notice where they are not.
+// Single ids, and lengths on both sides of what a GPU leaves to one group and holds at a time.
 TEST_P(LookupTest, BagsOfOneLengthOrNearlySo) {
   const auto tables = AssortedTables();
-  for (const int64_t length : {1, 2, 20, 64, 65, 255, 256}) {
+  for (const int64_t length : {1, 2, 20, 96, 128, 129, 193}) {
     LookupCase alike = {.features = {{tables[random_.Between(2, std::ssize(tables) - 1)]},
                                      {RandomTable({RowFormat::kFloat16, 8}, 50), Pooling::kMean}},
                         .lengths = std::vector<int64_t>(600, length),

@@ -129,15 +129,15 @@ TEST_F(LookupPlannerTest, AFullLaunchStaysInItsMemory) {
   EXPECT_LE(copied, PlanMemory::kBytes);
 }
 
-TEST_F(LookupPlannerTest, GuessesWhereIdsAreIfBagsSeemToBeOfOneLength) {
-  const std::vector<LookupFeature> features = Features(3);
-  const std::vector<int64_t> offsets = {0, 1, 3, 8, 8, 11, 14, 17, 20, 21, 22, 23, 30};
-  BytesCopiedFor({{.features = features, .batch = 4, .host_offsets = offsets, .id_count = 30}});
-  const auto* plans = reinterpret_cast<FeaturePlan*>(arguments_.inline_plan + sizeof(ProblemPlan));
-  EXPECT_EQ(plans[0].guessed_length, 0);
-  EXPECT_EQ(plans[1].guessed_length, 3);
-  EXPECT_EQ(plans[1].guessed_first_id, 8);
-  EXPECT_EQ(plans[2].guessed_length, 0);
+TEST_F(LookupPlannerTest, BlocksNeedNoSearchIfOneLookupsFeaturesHaveEquallyMany) {
+  std::vector<LookupFeature> features = Features(3);
+  BytesCopiedFor({Problem(features, 64)});
+  EXPECT_EQ(arguments_.feature_blocks, 8);
+  BytesCopiedFor({Problem(features, 64), Problem(features, 64)});
+  EXPECT_EQ(arguments_.feature_blocks, 0);
+  features[1].table.dim = 16;
+  BytesCopiedFor({Problem(features, 64)});
+  EXPECT_EQ(arguments_.feature_blocks, 0);
 }
 
 TEST_F(LookupPlannerTest, RefusesWhatNoLaunchCouldHold) {
@@ -146,6 +146,9 @@ TEST_F(LookupPlannerTest, RefusesWhatNoLaunchCouldHold) {
   EXPECT_THAT(kernel_->Check({.features = Features(2), .batch = 1 << 30}).message(),
               HasSubstr("the batch is 1073741824"));
   EXPECT_TRUE(kernel_->Check({.features = Features(2), .batch = (1 << 30) - 1}).ok());
+  const LookupFeature wide = {.table = {.dim = kMaxDim + 1}};
+  EXPECT_THAT(kernel_->Check({.features = {&wide, 1}, .batch = 1}).message(),
+              HasSubstr("dim is 67108865"));
   std::vector<LookupFeature> unpooled = Features(1);
   unpooled[0].pooling = Pooling::kNone;
   EXPECT_THAT(kernel_->Check({.features = unpooled, .batch = 1, .id_count = 1L << 31}).message(),
