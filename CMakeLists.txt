@@ -2,11 +2,15 @@ cmake_minimum_required(VERSION 3.25)
 project(sidewarp VERSION 0.1.0 LANGUAGES CXX)
 
 option(SIDEWARP_CUDA "Build the CUDA backends (needs nvcc)" OFF)
+option(SIDEWARP_HIP "Build the AMD backend (needs clang and lld, but no ROCm)" OFF)
 option(SIDEWARP_TESTS "Build the tests and benchmarks" OFF)
 set(SIDEWARP_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as thread or address,undefined")
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+if(SIDEWARP_HIP)
+  include(cmake/HipKernels.cmake)
+endif()
 
 add_subdirectory(common)
 add_subdirectory(proto)

@@ -16,5 +16,9 @@ sidewarp_library(sidewarp_kernels
 if(SIDEWARP_CUDA)
   add_subdirectory(cuda)
   target_link_libraries(sidewarp_kernels PRIVATE sidewarp_cuda)
-  set_source_files_properties(open_device.cc PROPERTIES COMPILE_DEFINITIONS SIDEWARP_CUDA)
+  set_property(SOURCE open_device.cc APPEND PROPERTY COMPILE_DEFINITIONS SIDEWARP_CUDA)
+endif()
+
+if(SIDEWARP_HIP)
+  add_subdirectory(hip)
 endif()

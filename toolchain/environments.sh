@@ -81,7 +81,13 @@ use_python_environment() {
   export PYTHONPATH=$PWD/client/python/src
 }
 
+# It stays off the PATH, where its linker would hide the build environment's.
+use_hip_compiler() {
+  HIPCXX=$(environment clang)/bin/clang++ || exit
+  export HIPCXX
+}
+
 use_lint_environment() {
-  LINT_PREFIX=$(environment lint) || exit
-  export PATH=$LINT_PREFIX/bin:$PATH
+  CLANG_PREFIX=$(environment clang) && LINT_PREFIX=$(environment lint) || exit
+  export PATH=$CLANG_PREFIX/bin:$LINT_PREFIX/bin:$PATH
 }
