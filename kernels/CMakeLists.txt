@@ -5,6 +5,7 @@ sidewarp_library(sidewarp_kernel_interface
 
 add_subdirectory(cpu)
 add_subdirectory(cuda/mma)
+add_subdirectory(self_test)
 add_subdirectory(wave)
 add_subdirectory(wave/update)
 
@@ -21,4 +22,6 @@ endif()
 
 if(SIDEWARP_HIP)
   add_subdirectory(hip)
+  target_link_libraries(sidewarp_kernels PRIVATE sidewarp_hip)
+  set_property(SOURCE open_device.cc APPEND PROPERTY COMPILE_DEFINITIONS SIDEWARP_HIP)
 endif()

@@ -20,7 +20,7 @@ namespace sidewarp::kernels {
 
 struct DeviceInfo {
   std::string model;    // "NVIDIA H100 80GB HBM3"
-  std::string backend;  // "hopper", "cuda" or "cpu"
+  std::string backend;  // "hopper", "cuda", "hip" or "cpu"
   std::string reason;   // Why that backend.
   std::string uuid;     // A GPU's 16 bytes. Empty for the CPU.
   // True if device memory is host memory, so that nothing needs copying.

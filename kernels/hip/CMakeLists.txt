@@ -1,4 +1,12 @@
 sidewarp_library(sidewarp_hip_runtime
-  SOURCES gpu.cc library.cc
+  SOURCES gpu.cc library.cc module.cc streams.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE absl::synchronization ${CMAKE_DL_LIBS})
+
+add_subdirectory(embedding)
+add_subdirectory(sort)
+
+sidewarp_library(sidewarp_hip
+  SOURCES hip_device.cc
+  PUBLIC sidewarp_kernel_interface
+  PRIVATE sidewarp_hip_embedding sidewarp_hip_runtime)

@@ -45,8 +45,9 @@ SW_WAVE_FN void Enter() {
   if constexpr (std::is_void_v<Lds>) {
     kFunction(arguments);
   } else {
-    __attribute__((shared)) Lds lds;
-    kFunction(arguments, lds);
+    // As bytes, since LDS cannot run a member's initialiser.
+    alignas(Lds) __attribute__((shared)) std::byte lds[sizeof(Lds)];
+    kFunction(arguments, *reinterpret_cast<Lds*>(lds));
   }
 }
 
@@ -71,10 +72,6 @@ SW_WAVE_FN Sums Mfma(const Fragment<kType>& a, const Fragment<kType>& b, Sums c)
     }
     return c;
   }
-}
-
-SW_WAVE_FN uint32_t Shuffle(uint32_t value, int from_lane) {
-  return __builtin_amdgcn_ds_bpermute(4 * from_lane, value);
 }
 
 template <class T>

@@ -3,12 +3,15 @@
 #define SIDEWARP_KERNELS_HIP_CODE_OBJECTS_H_
 
 #include <array>
+#include <string_view>
 
 namespace sidewarp::kernels::hip {
 
+inline constexpr int kWaveLanes = 64;  // On all of them.
+
 struct Architecture {
-  const char* name;
-  const char* family;
+  std::string_view name;
+  std::string_view family;
   // Roughly what one compute unit reaches. They price work and promise nothing.
   double flops_per_second;
   double bytes_per_second;

@@ -67,7 +67,7 @@ namespace sidewarp::kernels::hip {
 // c + a times the transpose of b. kType is float32, float16 or bfloat16.
 template <DType kType>
 SW_WAVE_FN Sums Mfma(const Fragment<kType>& a, const Fragment<kType>& b, Sums c);
-SW_WAVE_FN uint32_t Shuffle(uint32_t value, int from_lane);
+using wave::Shuffle;
 
 // T has 8 or 16 bytes, and is aligned to that.
 template <class T>

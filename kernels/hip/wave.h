@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #define SW_WAVE_FN __attribute__((device, always_inline)) inline
 
@@ -48,6 +47,11 @@ SW_WAVE_FN void WaveBarrier() {
 }
 SW_WAVE_FN uint64_t Ballot(bool vote) { return __builtin_amdgcn_ballot_w64(vote); }
 
+template <class T>
+SW_WAVE_FN T Shuffle(T value, int from_lane) {
+  return std::bit_cast<T>(__builtin_amdgcn_ds_bpermute(4 * from_lane, std::bit_cast<int>(value)));
+}
+
 SW_WAVE_FN void ScheduleBarrier() { __builtin_amdgcn_sched_barrier(0); }
 
 SW_WAVE_FN int CountOnes(uint64_t bits) { return __builtin_popcountll(bits); }
@@ -60,14 +64,26 @@ SW_WAVE_FN T LoadReadOnly(const T* from) {
   return std::bit_cast<T>(words);
 }
 
-// CDNA has no such instruction.
+// CDNA has no instruction for these.
 SW_WAVE_FN void Prefetch(const void* /*address*/) {}
+SW_WAVE_FN void Touch(const void* /*address*/) {}
+
+template <class T>
+SW_WAVE_FN void StoreStreaming(T* to, T value) {
+  __builtin_nontemporal_store(std::bit_cast<typename WordsOf<T>::Type>(value),
+                              reinterpret_cast<GlobalWords<T>*>(reinterpret_cast<uintptr_t>(to)));
+}
 
 SW_WAVE_FN uint64_t AtomicAdd(uint64_t* to, uint64_t value) {
   return __hip_atomic_fetch_add(to, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 SW_WAVE_FN uint64_t AtomicSwap(uint64_t* to, uint64_t value) {
   return __hip_atomic_exchange(to, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+SW_WAVE_FN uint64_t AtomicCompareAndSwap(uint64_t* to, uint64_t expected, uint64_t value) {
+  __hip_atomic_compare_exchange_strong(to, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       __HIP_MEMORY_SCOPE_AGENT);
+  return expected;
 }
 // PCIe carries only add, swap and compare-and-swap, so the instruction for a minimum does not work
 // on host memory. At system scope the compiler uses compare-and-swap.
@@ -79,6 +95,7 @@ SW_WAVE_FN void DeviceFence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"
 SW_WAVE_FN void SystemFence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, ""); }
 
 SW_WAVE_FN float MulAdd(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+SW_WAVE_FN float SquareRoot(float value) { return __builtin_sqrtf(value); }
 SW_WAVE_FN float MaxOrNan(float a, float b) { return __builtin_elementwise_maximum(a, b); }
 
 using Float16Pair = _Float16 __attribute__((ext_vector_type(2)));

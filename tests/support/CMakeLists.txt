@@ -5,6 +5,10 @@ sidewarp_library(sidewarp_device_test
   SOURCES device_test.cc
   PUBLIC sidewarp_kernels GTest::gtest
   PRIVATE sidewarp_emulator)
+target_compile_definitions(sidewarp_device_test PRIVATE SIDEWARP_HAS_STAND_IN=$<BOOL:${SIDEWARP_HIP}>)
+if(SIDEWARP_HIP)
+  add_dependencies(sidewarp_device_test hip_stand_in)
+endif()
 
 sidewarp_library(sidewarp_test_services
   SOURCES fake_gpu.cc raw_lane.cc test_services.cc

@@ -277,6 +277,7 @@ TEST_P(LookupTest, TheLastRowOfATableOfMoreThanTwoToThe32ElementsIsThatRow) {
 }
 
 SW_INSTANTIATE_ON_DEVICES(LookupTest);
+SW_INSTANTIATE_ON_AMD_EMULATOR(LookupTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

@@ -112,6 +112,7 @@ TEST_P(RowCacheTest, ManyCachesAndRepeatedOnesShareALaunch) {
 }
 
 SW_INSTANTIATE_ON_DEVICES(RowCacheTest);
+SW_INSTANTIATE_ON_AMD_EMULATOR(RowCacheTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

@@ -111,7 +111,7 @@ class PagedTest : public DeviceTest {
   bool HidesValues() const { return GetParam() != "cpu"; }
 
   // The emulator is slow.
-  int Fewer(int count) const { return emulated() ? count / 8 : count; }
+  int Fewer(int count) const { return slow() ? count / 8 : count; }
 
  private:
   std::optional<kernels::BlockingRunner> runner_;

@@ -96,7 +96,7 @@ TEST_P(UpdateTest, ManyIdsAndManyTables) {
   UpdateCase update = {.batch = 50};
   for (size_t table = 0; table < tables.size(); ++table) {
     update.features.push_back({table});
-    const int length = table == 70 ? (emulated() ? 100 : 4000) : static_cast<int>(table % 2);
+    const int length = table == 70 ? (slow() ? 100 : 4000) : static_cast<int>(table % 2);
     for (int bag = 0; bag < update.batch; ++bag) {
       for (int i = 0; i < length; ++i) {
         update.ids.push_back(static_cast<int64_t>(random_() % tables[table].rows()));

@@ -3,6 +3,8 @@ sidewarp_library(sidewarp_amd_emulator
   PUBLIC sidewarp_common)
 # A shadow stack would refuse the fibers' switches.
 target_compile_options(sidewarp_amd_emulator PRIVATE -fcf-protection=none)
+# In a shared library, every use of a thread's variable would otherwise be a call.
+target_compile_options(sidewarp_amd_emulator PRIVATE -ftls-model=initial-exec)
 
 # sidewarp_emulated_kernels(<target> SOURCES <file.hip...>)
 # Compiles kernels for the emulator. FindKernel knows them in whatever links the target.

@@ -40,6 +40,9 @@ void Together(Operands& own) {
       &own);
 }
 
+// Fails unless the memory is LDS, or the GPU can reach it.
+void CheckReach(const void* data, size_t bytes);
+
 void NoteLdsRead(const std::byte* from, int bytes);
 void StartCopy(std::byte* to, uint32_t word);
 void FinishCopies();

@@ -17,6 +17,7 @@ class Lds {
 
   std::byte* data() { return lines_.data()->bytes; }
   uint32_t OffsetOf(const std::byte* address) { return static_cast<uint32_t>(address - data()); }
+  bool Holds(const std::byte* address, size_t bytes);
 
   const char* Read(int wave, const std::byte* from, size_t bytes);
   // The word is NaN until the wave finishes its copies.
@@ -41,8 +42,6 @@ class Lds {
     uint32_t offset;
     uint32_t word;
   };
-
-  bool Holds(const std::byte* address, size_t bytes);
 
   std::vector<Line> lines_;
   std::vector<History> words_;

@@ -35,6 +35,7 @@ struct Machine {
   const EmulatedKernel* kernel = nullptr;
   const void* argument = nullptr;
   Probe* probe = nullptr;
+  const Reaches* reaches = nullptr;
   int block = 0;
   const char* broken_rule = nullptr;
 
@@ -117,7 +118,8 @@ const EmulatedKernel* FindKernel(std::string_view name) {
   return found != Kernels().end() ? &found->second : nullptr;
 }
 
-absl::Status Run(const EmulatedKernel& kernel, int blocks, const void* argument, Probe* probe) {
+absl::Status Run(const EmulatedKernel& kernel, int blocks, const void* argument, Probe* probe,
+                 const Reaches& reaches) {
   if (blocks < 1 || kernel.threads > kMaxThreads) {
     return absl::InvalidArgumentError(
         absl::StrCat(kernel.name, " cannot run as ", blocks, " blocks of ", kernel.threads));
@@ -127,6 +129,7 @@ absl::Status Run(const EmulatedKernel& kernel, int blocks, const void* argument,
   machine.kernel = &kernel;
   machine.argument = argument;
   machine.probe = probe;
+  machine.reaches = &reaches;
   machine.broken_rule = nullptr;
   machine.random.seed(blocks);
 
@@ -169,6 +172,12 @@ void MeetWave(WaveOperation operation, void* operands) {
   if (machine.thread == machine.last_thread) return own.SwitchTo(machine.scheduler);
   machine.thread += machine.thread < machine.last_thread ? 1 : -1;
   own.SwitchTo(machine.lanes[machine.thread].fiber);
+}
+
+void CheckReach(const void* data, size_t bytes) {
+  const Reaches& reaches = *running->reaches;
+  if (!reaches || running->lds.Holds(static_cast<const std::byte*>(data), bytes)) return;
+  if (!reaches(data, bytes)) Fail("memory fault: neither device memory nor registered host memory");
 }
 
 void NoteLdsRead(const std::byte* from, int bytes) {

@@ -20,20 +20,9 @@ template <DType kType>
   return c;
 }
 
-SW_WAVE_FN uint32_t Shuffle(uint32_t value, int from_lane) {
-  struct {
-    uint32_t given;
-    int from;
-    uint32_t taken;
-  } own = {value, from_lane & (wave::kWaveSize - 1), 0};
-  testing::amd::lane::Together<[](auto of) {
-    for (int lane = 0; lane < wave::kWaveSize; ++lane) of(lane).taken = of(of(lane).from).given;
-  }>(own);
-  return own.taken;
-}
-
 template <class T>
 SW_WAVE_FN T LoadGlobal(const std::byte* from) {
+  testing::amd::lane::CheckReach(from, sizeof(T));
   T value;
   std::memcpy(&value, from, sizeof value);
   return value;
@@ -41,6 +30,7 @@ SW_WAVE_FN T LoadGlobal(const std::byte* from) {
 
 template <class T>
 SW_WAVE_FN void StoreGlobal(std::byte* to, T value) {
+  testing::amd::lane::CheckReach(to, sizeof(T));
   std::memcpy(to, &value, sizeof value);
 }
 

@@ -6,6 +6,7 @@
 #define SIDEWARP_TESTS_KERNELS_AMD_EMULATOR_REGISTRY_H_
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -28,9 +29,12 @@ struct Probe {
   BankConflicts conflicts;
 };
 
+// Whether the GPU has this memory mapped. Only the primitives' loads, stores and atomics ask.
+using Reaches = std::function<bool(const void* data, size_t bytes)>;
+
 // Returns when the grid is done, or with the first broken rule. Any thread may call it.
 absl::Status Run(const EmulatedKernel& kernel, int blocks, const void* argument,
-                 Probe* probe = nullptr);
+                 Probe* probe = nullptr, const Reaches& reaches = nullptr);
 
 }  // namespace sidewarp::testing::amd
 

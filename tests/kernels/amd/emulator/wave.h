@@ -40,25 +40,57 @@ inline uint64_t Ballot(bool vote) {
   return votes;
 }
 
+template <class T>
+T Shuffle(T value, int from_lane) {
+  struct {
+    T given;
+    int from;
+    T taken;
+  } own = {value, from_lane & (kWaveSize - 1), {}};
+  testing::amd::lane::Together<[](auto of) {
+    for (int lane = 0; lane < kWaveSize; ++lane) of(lane).taken = of(of(lane).from).given;
+  }>(own);
+  return own.taken;
+}
+
 inline void ScheduleBarrier() {}
 
 inline int CountOnes(uint64_t bits) { return std::popcount(bits); }
 inline int LowestOne(uint64_t bits) { return std::countr_zero(bits); }
 
 template <class T>
+SW_WAVE_FN T& Reached(T* address) {
+  testing::amd::lane::CheckReach(address, sizeof(T));
+  return *address;
+}
+
+template <class T>
 T LoadReadOnly(const T* from) {
-  return *from;
+  return Reached(from);
 }
 inline void Prefetch(const void*) {}
+inline void Touch(const void*) {}
+template <class T>
+void StoreStreaming(T* to, T value) {
+  Reached(to) = value;
+}
 
-inline uint64_t AtomicAdd(uint64_t* to, uint64_t value) { return std::exchange(*to, *to + value); }
-inline uint64_t AtomicSwap(uint64_t* to, uint64_t value) { return std::exchange(*to, value); }
-inline void AtomicMin(uint64_t* to, uint64_t value) { *to = std::min(*to, value); }
+inline uint64_t AtomicAdd(uint64_t* to, uint64_t value) {
+  return std::exchange(*to, Reached(to) + value);
+}
+inline uint64_t AtomicSwap(uint64_t* to, uint64_t value) {
+  return std::exchange(Reached(to), value);
+}
+inline uint64_t AtomicCompareAndSwap(uint64_t* to, uint64_t expected, uint64_t value) {
+  return std::exchange(*to, Reached(to) == expected ? value : *to);
+}
+inline void AtomicMin(uint64_t* to, uint64_t value) { *to = std::min(Reached(to), value); }
 
 inline void DeviceFence() {}
 inline void SystemFence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 inline float MulAdd(float a, float b, float c) { return std::fma(a, b, c); }
+inline float SquareRoot(float value) { return std::sqrt(value); }
 inline float MaxOrNan(float a, float b) { return std::isunordered(a, b) ? NAN : std::fmax(a, b); }
 
 inline Vector<float, 2> UnpackFloat16(uint32_t pair) {
