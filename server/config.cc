@@ -65,7 +65,7 @@ void AddFlags(CLI::App& app, Config& config) {
                  "HTTP for /metrics, /healthz and /readyz, or off")
       ->type_name("ADDR")
       ->capture_default_str();
-  app.add_option("--devices", config.devices.devices, "auto, cpu, or a list such as cuda:0,cuda:1")
+  app.add_option("--devices", config.devices.devices, "auto, cpu, or a list such as cuda:0,hip:0")
       ->delimiter(',')
       ->type_name("LIST")
       ->default_str(config.devices.devices.front());
@@ -77,6 +77,8 @@ void AddFlags(CLI::App& app, Config& config) {
                "Let trusted clients pass tensors in their own GPU memory");
   AddDuration<std::ratio<1>>(app, "--drain-seconds", config.drain_timeout,
                              "How long calls may take to finish after SIGTERM");
+  app.add_flag("--self-test", config.self_test,
+               "Check and time every op on each device against the CPU, and exit");
 
   app.option_defaults()->group("Memory (sizes such as 512MiB or 4GB; by default from the machine)");
   AddSize(app, "--host-memory", config.devices.host_call_bytes,

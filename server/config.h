@@ -24,6 +24,7 @@ struct Config {
   std::vector<std::pair<std::string, std::string>> models;  // Names and paths.
   std::string data_dir;                                     // Empty for none.
   Duration drain_timeout = std::chrono::seconds(20);
+  bool self_test = false;
 
   // What is left unset is sized from the machine.
   std::optional<size_t> host_table_bytes;

@@ -9,6 +9,7 @@
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
 #include "server/config.h"
+#include "server/self_test.h"
 #include "server/server.h"
 
 namespace {
@@ -49,6 +50,9 @@ int main(int argc, char** argv) {
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  if (const Config& flags = *std::get_if<Config>(&config); flags.self_test) {
+    return sidewarp::server::RunSelfTest(flags.devices);
+  }
   RaiseDescriptorLimit();
   KeepFreedMemory();
   std::signal(SIGPIPE, SIG_IGN);

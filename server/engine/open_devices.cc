@@ -94,9 +94,8 @@ void ShareOutMemory(const DeviceOptions& options, OpenedDevices& opened) {
 }  // namespace
 
 absl::StatusOr<OpenedDevices> OpenDevices(const DeviceOptions& options) {
-  const bool automatic = options.devices.size() == 1 && options.devices.front() == "auto";
   OpenedDevices opened;
-  SW_ASSIGN_OR_RETURN(opened.devices, automatic ? OpenBest(options) : OpenNamed(options));
+  SW_ASSIGN_OR_RETURN(opened.devices, options.automatic() ? OpenBest(options) : OpenNamed(options));
   ShareOutMemory(options, opened);
   return opened;
 }

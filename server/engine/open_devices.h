@@ -20,6 +20,8 @@ struct DeviceOptions {
   std::optional<size_t> device_call_bytes;  // For each GPU device.
   std::optional<size_t> table_bytes;        // For each device.
   std::optional<size_t> kv_bytes;           // Likewise.
+
+  bool automatic() const { return devices.size() == 1 && devices.front() == "auto"; }
 };
 
 struct OpenedDevices {
