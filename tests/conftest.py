@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.server import Server, has_gpu  # noqa: E402
+from support.server import HIP_STAND_IN, Server, has_gpu, is_emulated  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -19,14 +19,24 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", "cuda", "hip"])
 def device(request):
     """What to pass to --devices. A test may ask for "mma" too, by indirect parametrisation."""
     if request.param == "cpu":
         return "cpu"
+    if request.param == "hip":
+        if is_emulated("hip") and not HIP_STAND_IN.exists():
+            pytest.skip("there is no AMD GPU, and this build has no stand-in for one")
+        return "hip:0"
     if not has_gpu():
         pytest.skip("there is no NVIDIA GPU")
     return "cuda:0/mma" if request.param == "mma" else "cuda:0"
+
+
+def pytest_collection_modifyitems(items):
+    for item in filter(lambda item: item.get_closest_marker("too_large_to_emulate"), items):
+        if is_emulated(item.callspec.params["device"]):
+            item.add_marker(pytest.mark.skip(reason="it is too large for an emulated GPU"))
 
 
 @pytest.fixture(scope="session")

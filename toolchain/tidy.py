@@ -31,9 +31,21 @@ def includes_by_object(build: Path) -> dict[Path, list[Path]]:
     return includes
 
 
+def hip_entries(build: Path) -> list[dict[str, str]]:
+    """The kernels for one AMD architecture, which CMake leaves out of its database."""
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "compdb", "CUSTOM_COMMAND"])
+    entries = [entry for entry in json.loads(listing) if entry["output"].endswith(".gfx942.co")]
+    for entry in entries:
+        (step,) = (step for step in entry["command"].split(" && ") if " -c " in step)
+        entry["command"] = step.removeprefix("ccache ")
+    return entries
+
+
 def own_sources(includes: list[Path], build: Path) -> list[Path]:
     """Those of an object's sources that are not generated. A unity build gives it several."""
-    return [p for p in includes if p.suffix in (".cc", ".cu") and not p.is_relative_to(build)]
+    return [
+        p for p in includes if p.suffix in (".cc", ".cu", ".hip") and not p.is_relative_to(build)
+    ]
 
 
 @functools.cache
@@ -42,8 +54,10 @@ def digest(path: Path) -> bytes:
 
 
 def clang_flags(command: str, stubs: Path) -> list[str]:
-    """The flags of a g++ or nvcc command that clang needs to read the same code."""
+    """The flags of a compile command that clang needs to read the same code."""
     compiler, *words = shlex.split(command)
+    if Path(compiler).name == "clang++":
+        return words[: words.index("-c")]
     toolchain = Path(compiler).parents[1]
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Wthread-safety", "-Wno-missing-field-initializers"]
     flags += [f"--sysroot={toolchain}/x86_64-conda-linux-gnu/sysroot"]
@@ -63,7 +77,7 @@ def clang_flags(command: str, stubs: Path) -> list[str]:
 def check(entry: dict[str, str], includes: list[Path], stubs: Path, cache: Path) -> bool:
     """Whether the object that `entry` of the compilation database describes passes."""
     key = hashlib.sha256(entry["command"].replace(str(ROOT), "").encode())
-    for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/lint.txt", *includes):
+    for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/clang.txt", *includes):
         key.update(digest(path))
     passed = cache / key.hexdigest()
     if passed.exists():
@@ -92,7 +106,7 @@ def main() -> int:
     includes = includes_by_object(build)
     entries = [
         entry
-        for entry in json.loads((build / "compile_commands.json").read_text())
+        for entry in json.loads((build / "compile_commands.json").read_text()) + hip_entries(build)
         if any(
             source.is_relative_to(folder.resolve())
             for source in own_sources(includes.get(build / entry["output"], []), build)

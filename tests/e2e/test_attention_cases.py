@@ -11,7 +11,7 @@ from support import reference
 from support.calls import random_qkv
 from support.reference import BFLOAT16, FLOAT8
 
-pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma"], indirect=True)
+pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma", "hip"], indirect=True)
 
 # One sequence and one head; q, k, v and out have one number a token, in the first dimension.
 CASES = {

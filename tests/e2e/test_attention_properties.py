@@ -8,7 +8,7 @@ from support import reference
 from support.calls import random_array
 from support.reference import BFLOAT16, FLOAT8
 
-pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma"], indirect=True)
+pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda", "mma", "hip"], indirect=True)
 
 EXTRAS = ["window", "softcap", "mask", "alibi", "sinks", "packed", "dims", "float32", "float8"]
 

@@ -16,7 +16,7 @@ import sidewarp
 from sidewarp.v1 import call_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
-from support.server import BIN_DIR, ROOT, has_gpu, wait_until
+from support.server import BIN_DIR, ROOT, has_amd_gpu, has_gpu, wait_until
 
 
 def failed_start(*flags):
@@ -36,7 +36,7 @@ def failed_start(*flags):
         (["--devices", "tpu:0"], "must be written like cpu, cuda:0"),
         (["--devices", "cpu/mma"], "must be written like cpu, cuda:0"),
         (["--devices", "cuda:99"], "cuda:99"),
-        (["--devices", "hip:0"], "AMD"),
+        (["--devices", "hip:99"], "hip:99"),
         (["--listen", "7410"], "must be host:port"),
         (["--metrics", "127.0.0.1:99999"], "--metrics"),
         (["--model", "shop"], "NAME=PATH"),
@@ -80,7 +80,7 @@ def test_auto_takes_the_best_device_and_logs_why(start_server):
     server = start_server(devices="auto")
     with server.connect() as sw:
         member = sw.status().devices[0]
-    assert member.name == ("cuda:0" if has_gpu() else "cpu:0")
+    assert member.name == ("cuda:0" if has_gpu() else "hip:0" if has_amd_gpu() else "cpu:0")
     assert f"{member.backend} backend: {member.reason}" in server.log()
 
 

@@ -18,6 +18,7 @@ import sidewarp
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN_DIR = Path(os.environ.get("SIDEWARP_BIN_DIR", ROOT / "build" / "bin")).resolve()
+HIP_STAND_IN = BIN_DIR.parent / "lib" / "libhip_stand_in.so"
 
 _READY = re.compile(r"sidewarp-server ready: listen=(\S+) metrics=(\S+)")
 _SAMPLE = re.compile(r"^(\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
@@ -36,6 +37,19 @@ def has_gpu():
     return (
         not (driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) and count.value > 0
     )
+
+
+def has_amd_gpu():
+    return Path("/dev/kfd").exists()
+
+
+def is_emulated(devices):
+    """Whether a server on those devices gets the stand-in for AMD's runtime, which is slow."""
+    return "hip" in devices and not has_amd_gpu()
+
+
+def runtime_env(devices):
+    return {"SIDEWARP_HIP_LIBRARY": str(HIP_STAND_IN)} if is_emulated(devices) else {}
 
 
 def python_env():
@@ -82,7 +96,7 @@ class Server:
         self.unix_address = f"unix:{self.folder}/s"
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
         self._program = programs / "sidewarp-server"
-        self._env = os.environ | (env or {})
+        self._env = os.environ | runtime_env(devices) | (env or {})
         try:
             self.start()
         except BaseException:
