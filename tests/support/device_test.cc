@@ -14,9 +14,10 @@ namespace {
 
 // A process loads one HIP runtime, so the stand-in is for machines without a card.
 absl::Status ChooseHipRuntime(bool stand_in) {
-  const bool has_card = std::filesystem::exists("/dev/kfd");
+  const bool has_card = std::getenv("SIDEWARP_TEST_AMD_GPU") != nullptr;  // `./dev test` sets it.
   if (stand_in && has_card) return absl::NotFoundError("this machine has a real AMD GPU");
-  if (!stand_in && !has_card) return absl::NotFoundError("there is no AMD GPU");
+  if (!stand_in && !has_card)
+    return absl::NotFoundError("SIDEWARP_TEST_AMD_GPU does not say that there is a card");
   if (stand_in) {
     const auto programs = std::filesystem::read_symlink("/proc/self/exe").parent_path();
     setenv("SIDEWARP_HIP_LIBRARY", (programs / "../../lib/libhip_stand_in.so").c_str(), 1);

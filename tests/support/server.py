@@ -40,7 +40,8 @@ def has_gpu():
 
 
 def has_amd_gpu():
-    return Path("/dev/kfd").exists()
+    """`./dev test` finds out."""
+    return "SIDEWARP_TEST_AMD_GPU" in os.environ
 
 
 def is_emulated(devices):
