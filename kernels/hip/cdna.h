@@ -109,8 +109,9 @@ SW_WAVE_FN const T* Constant(const T* pointer) {
   return (const T*)(const cdna::InConstant<T>*)(high << 32 | low);
 }
 
-// This is assembly, but has no instruction, and never takes an MFMA result.
-SW_WAVE_FN int Recomputed(int value) {
+// This is assembly, but has no instruction.
+template <class T>
+SW_WAVE_FN T Pinned(T value) {
   asm volatile("" : "+v"(value));
   return value;
 }

@@ -91,8 +91,10 @@ SW_WAVE_FN T LoadGlobal(const std::byte* from);
 template <class T>
 SW_WAVE_FN void StoreGlobal(std::byte* to, T value);
 
-// Returns `value`, but what is computed from that stays in its loop and holds no register outside.
-SW_WAVE_FN int Recomputed(int value);
+// Returns a word as it is. The compiler computes it no later than here, and what follows from it no
+// earlier, either of which would hold more registers. REQUIRES: it is not an MFMA's result.
+template <class T>
+SW_WAVE_FN T Pinned(T value);
 
 // From 0 to 3. Of the waves on a SIMD, a higher one issues first.
 template <int kLevel>

@@ -66,7 +66,10 @@ SW_WAVE_FN const T* Constant(const T* pointer) {
   return static_cast<const T*>(Agreed<const void*>(pointer));
 }
 
-SW_WAVE_FN int Recomputed(int value) { return value; }
+template <class T>
+SW_WAVE_FN T Pinned(T value) {
+  return value;
+}
 template <int kLevel>
 SW_WAVE_FN void SetPriority() {}
 
