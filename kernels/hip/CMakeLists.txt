@@ -3,10 +3,11 @@ sidewarp_library(sidewarp_hip_runtime
   PUBLIC sidewarp_kernel_interface
   PRIVATE absl::synchronization ${CMAKE_DL_LIBS})
 
+add_subdirectory(attention)
 add_subdirectory(embedding)
 add_subdirectory(sort)
 
 sidewarp_library(sidewarp_hip
   SOURCES hip_device.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE sidewarp_hip_embedding sidewarp_hip_runtime)
+  PRIVATE sidewarp_attention_code sidewarp_hip_attention sidewarp_hip_embedding sidewarp_hip_runtime)

@@ -5,27 +5,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/hip/attention/attention.h"
 #include "kernels/hip/embedding/backends.h"
 #include "kernels/hip/module.h"
 #include "kernels/hip/streams.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::hip {
-namespace {
 
-template <class Problem>
-class Absent final : public Kernel<Problem> {
- public:
-  absl::Status Check(const Problem&) const override {
-    return absl::InvalidArgumentError("AMD GPUs have no attention kernel");
-  }
-  uint32_t ClassOf(const Problem&) const override { return 0; }
-  size_t PlanBytes(const Problem&) const override { return 0; }
-  absl::Status Launch(std::span<const Problem* const> problems, const PlanMemory&,
-                      Stream&) override {
-    return Check(*problems.front());
-  }
-};
+extern const CodeObjects attention_code;
+
+namespace {
 
 class HipDevice final : public Device {
  public:
@@ -33,8 +23,11 @@ class HipDevice final : public Device {
 
   // Loads the kernels, and notes the memory that they leave.
   absl::Status Start() {
-    attention_ = std::make_unique<Absent<AttentionProblem>>();
-    paged_attention_ = std::make_unique<Absent<PagedAttentionProblem>>();
+    SW_ASSIGN_OR_RETURN(attention_module_, Module::Load(gpu_, attention_code));
+    SW_ASSIGN_OR_RETURN(attention_scratch_, gpu_.Allocate(2 * kAttentionScratchBytes));
+    const std::span<std::byte> scratch(attention_scratch_.data(), 2 * kAttentionScratchBytes);
+    attention_ = MakeAttention(*attention_module_, scratch.first(kAttentionScratchBytes));
+    paged_attention_ = MakePagedAttention(*attention_module_, scratch.last(kAttentionScratchBytes));
     SW_ASSIGN_OR_RETURN(lookup_, MakeLookup(gpu_));
     SW_ASSIGN_OR_RETURN(const wave::update::Backend writes, MakeUpdateBackend(gpu_));
     update_ = wave::update::MakeUpdate(writes);
@@ -63,6 +56,8 @@ class HipDevice final : public Device {
  private:
   const Gpu gpu_;
   DeviceInfo info_;
+  std::unique_ptr<Module> attention_module_;
+  Allocation attention_scratch_;
   std::unique_ptr<AttentionKernel> attention_;
   std::unique_ptr<PagedAttentionKernel> paged_attention_;
   std::unique_ptr<LookupKernel> lookup_;

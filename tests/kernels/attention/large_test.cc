@@ -160,6 +160,7 @@ TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
 }
 
 SW_INSTANTIATE_ON_DEVICES(AttentionLargeTest);
+SW_INSTANTIATE_ON_AMD_EMULATOR(AttentionLargeTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

@@ -83,6 +83,7 @@ TEST_P(AttentionExtrasTest, EachExtraOnce) {
 
 SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionExtrasTest);
 SW_INSTANTIATE_ON_DEVICES(AttentionRandomTest);
+SW_INSTANTIATE_ON_AMD_EMULATOR(AttentionRandomTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

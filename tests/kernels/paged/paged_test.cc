@@ -327,8 +327,9 @@ TEST_P(PagedTest, AStepThatPromisesToSignalItsEndDoes) {
     ASSERT_EQ(device().paged_attention().Launch({{&placed.problem()}}, memory, *stream),
               absl::OkStatus());
     ASSERT_EQ(stream->Synchronize(), absl::OkStatus());
-    EXPECT_EQ(*memory.finish, GetParam() == "cpu" ? kernels::FinishState::kUnknown
-                                                  : kernels::FinishState::kFinished);
+    const bool promises = GetParam() != "cpu" && device().info().backend != "hip";
+    EXPECT_EQ(*memory.finish,
+              promises ? kernels::FinishState::kFinished : kernels::FinishState::kUnknown);
     EXPECT_TRUE(SameBits(placed.Read(runner()), Solve(test)));
   }
 }

@@ -7,6 +7,7 @@ add_library(hip_stand_in MODULE
   address_space.cc code_object.cc device_calls.cc module_calls.cc stream_calls.cc)
 target_compile_options(hip_stand_in PRIVATE -O1)
 target_link_libraries(hip_stand_in PRIVATE
-  sidewarp_amd_emulator sidewarp_amd_emulated_embedding absl::synchronization)
+  sidewarp_amd_emulator sidewarp_amd_emulated_attention sidewarp_amd_emulated_embedding
+  absl::synchronization)
 # A lane calls the emulator for every instruction, which must not go through the PLT.
 target_link_options(hip_stand_in PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined)
