@@ -1,7 +1,7 @@
 // The ping-pong kernel, for prompts. Eight waves have three tiles of 16 rows each, and take 64 keys
 // a step. While one group multiplies, the other does the softmax and loads.
 //
-// A step gives a SIMD 2 x 192 MFMAs of 16 cycles at dim 128. In those 6,144 cycles its CU reads
+// At dim 128 on gfx942, a step gives a SIMD 2 x 192 MFMAs of 16 cycles. In that time its CU reads
 // 160 KiB of LDS and 128 KiB through L1, where they could give 768 and 384.
 #ifndef SIDEWARP_KERNELS_HIP_ATTENTION_PROMPT_H_
 #define SIDEWARP_KERNELS_HIP_ATTENTION_PROMPT_H_

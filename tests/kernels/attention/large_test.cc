@@ -160,7 +160,6 @@ TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
 }
 
 SW_INSTANTIATE_ON_DEVICES(AttentionLargeTest);
-SW_INSTANTIATE_ON_AMD_EMULATOR(AttentionLargeTest);
 
 }  // namespace
 }  // namespace sidewarp::testing
