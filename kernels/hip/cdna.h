@@ -11,6 +11,7 @@
 
 #include "kernels/hip/wave.h"
 
+// NOLINTBEGIN(google-readability-casting): no other cast changes an address space.
 namespace sidewarp::kernels::hip {
 namespace cdna {
 
@@ -129,13 +130,14 @@ SW_WAVE_FN float Exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 SW_WAVE_FN float Log2(float x) { return __builtin_amdgcn_logf(x); }
 
 }  // namespace sidewarp::kernels::hip
+// NOLINTEND(google-readability-casting)
 
 #define SW_HIP_KERNEL_WITH_OCCUPANCY(name, threads, least_waves_per_simd, function) \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),  \
                             amdgpu_waves_per_eu(least_waves_per_simd))) void        \
-  name(::sidewarp::kernels::hip::Signature<decltype(&function)>::Arguments) {       \
-    ::sidewarp::kernels::hip::cdna::Enter<&function>();                             \
+  name(::sidewarp::kernels::hip::Signature<decltype(&(function))>::Arguments) {     \
+    ::sidewarp::kernels::hip::cdna::Enter<&(function)>();                           \
   }                                                                                 \
-  static_assert(threads % ::sidewarp::kernels::wave::kWaveSize == 0)
+  static_assert((threads) % ::sidewarp::kernels::wave::kWaveSize == 0)
 
 #endif  // SIDEWARP_KERNELS_HIP_CDNA_H_

@@ -17,7 +17,7 @@ class LdsTile {
     // The hardware fixes where a lane's word lands, so the swizzle is applied to its source.
     constexpr uint32_t kLineBytes = 4 * wave::kWaveSize;
     constexpr uint32_t kLines = sizeof bytes_ / kLineBytes / kParts;
-    static_assert(kLines * kLineBytes * kParts == sizeof bytes_);
+    static_assert(size_t{kLines} * kLineBytes * kParts == sizeof bytes_);
     const uint32_t own = 4 * (Pinned(wave::ThreadIndex()) & (wave::kWaveSize - 1));
     const uint32_t first_line = Uniform(Pinned(part)) % uint32_t{kParts} * kLines;
 #pragma unroll

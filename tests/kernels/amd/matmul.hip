@@ -29,8 +29,8 @@ class Square {
   SW_WAVE_FN explicit Square(const MatmulArguments& arguments) : arguments_(arguments) {
     const uint32_t across = arguments.columns / kMatmulSide;
     const uint32_t job = ChipletOrder(wave::BlockIndex(), across, arguments.rows / kMatmulSide);
-    row_ = job / across * kMatmulSide;
-    column_ = job % across * kMatmulSide;
+    row_ = size_t{job / across} * kMatmulSide;
+    column_ = size_t{job % across} * kMatmulSide;
   }
 
   SW_WAVE_FN int steps() const { return arguments_.depth / kMatmulStep; }

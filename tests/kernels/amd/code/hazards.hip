@@ -12,7 +12,7 @@ struct Memory {
 
 template <DType kType>
 SW_WAVE_FN Sums Square(const Memory& memory, Sums sums = {}) {
-  const auto own = LoadGlobal<Fragment<kType>>(memory.data + 16 * wave::ThreadIndex());
+  const auto own = LoadGlobal<Fragment<kType>>(memory.data + size_t{16} * wave::ThreadIndex());
   sums = Mfma(own, own, sums);
   wave::ScheduleBarrier();
   return sums;

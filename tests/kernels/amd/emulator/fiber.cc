@@ -27,7 +27,7 @@ void Fiber::Start(void (*entry)()) {
   if (stack_ == nullptr) stack_ = std::make_unique_for_overwrite<void*[]>(kSlots);
   stack_[kSlots - 1] = nullptr;  // Where `entry` would return to.
   stack_[kSlots - 2] = reinterpret_cast<void*>(entry);
-  top_ = &stack_[kSlots - 2 - kSavedRegisters];
+  top_ = static_cast<void*>(&stack_[kSlots - 2 - kSavedRegisters]);
 }
 
 }  // namespace sidewarp::testing::amd
