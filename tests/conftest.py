@@ -34,9 +34,14 @@ def device(request):
 
 
 def pytest_collection_modifyitems(items):
-    for item in filter(lambda item: item.get_closest_marker("too_large_to_emulate"), items):
-        if is_emulated(item.callspec.params["device"]):
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if not is_emulated(params.get("device", "")):
+            continue
+        if item.get_closest_marker("too_large_to_emulate"):
             item.add_marker(pytest.mark.skip(reason="it is too large for an emulated GPU"))
+        elif "sw" in item.fixturenames and params.get("transport") == "grpc":
+            item.add_marker(pytest.mark.skip(reason="an emulated GPU runs it over the lane alone"))
 
 
 @pytest.fixture(scope="session")

@@ -83,11 +83,13 @@ def test_known_answers_from_a_kv_cache(sw, dtype):
         check_case(name, dtype, dim, functools.partial(attend_through_cache, sw))
 
 
+@pytest.mark.too_large_to_emulate
 def test_each_of_65536_one_token_sequences_gives_its_own_v(sw):
     q, k, v = random_qkv(0, 1, 1, batch=65536, heads=1, kv_heads=1)
     assert np.array_equal(sw.attention(q, k, v), v)
 
 
+@pytest.mark.too_large_to_emulate
 def test_float8_keeps_its_sum_over_131072_keys(sw):
     q, keys = np.zeros((1, 1, 1, 64), FLOAT8), np.ones((1, 131072, 1, 64), FLOAT8)
     assert (sw.attention(q, keys, keys) == 1).all()

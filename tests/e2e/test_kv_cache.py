@@ -192,6 +192,7 @@ def test_a_large_prompt(sw):
         assert_step(kv.submit_attend(0, q, k, v).result()[-1:], q[-1:], k, v)
 
 
+@pytest.mark.too_large_to_emulate
 def test_pages_past_4_gib_give_what_the_first_gives(start_server, device):
     if device == "cpu":
         pytest.skip("it would fill 4 GiB of the host's memory")

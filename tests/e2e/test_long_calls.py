@@ -16,6 +16,7 @@ def options_of(case, tokens):
     return per_head | {"layout": case, "mask": rng.random((3, HEADS, 1, tokens)) < 0.9}
 
 
+@pytest.mark.too_large_to_emulate
 @pytest.mark.parametrize("case", ["bshd", "bhsd", "packed"])
 def test_slices_change_no_bit(start_server, device, case):
     # Nine KV heads in all, and slices of about two, so that some reach across two sequences.
