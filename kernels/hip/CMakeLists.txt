@@ -5,7 +5,6 @@ sidewarp_library(sidewarp_hip_runtime
 
 add_subdirectory(attention)
 add_subdirectory(embedding)
-add_subdirectory(sort)
 
 sidewarp_library(sidewarp_hip
   SOURCES hip_device.cc

@@ -4,4 +4,4 @@ sidewarp_hip_kernels(update SOURCE update.hip)
 sidewarp_library(sidewarp_hip_embedding
   SOURCES backends.cc
   PUBLIC sidewarp_hip_runtime sidewarp_wave_update
-  PRIVATE sidewarp_hip_sort sidewarp_lookup_code sidewarp_update_code sidewarp_wave)
+  PRIVATE sidewarp_lookup_code sidewarp_update_code sidewarp_wave)

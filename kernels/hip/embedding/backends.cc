@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "kernels/hip/module.h"
-#include "kernels/hip/sort/sort.h"
 #include "kernels/wave/lookup/planner.h"
 #include "sidewarp/status_macros.h"
 
@@ -19,8 +18,8 @@ namespace lookup = wave::lookup;
 namespace update = wave::update;
 
 // By update::Stage.
-constexpr std::string_view kStages[] = {"ListTerms", "DivideMeans", "ShortRuns", "LongRuns",
-                                        "Report"};
+constexpr std::string_view kStages[] = {"ListTerms", "DivideMeans", "CountDigits", "SumCounts",
+                                        "MoveTerms", "ShortRuns",   "LongRuns",    "Report"};
 
 template <class Arguments>
 std::span<const std::byte> BytesOf(const Arguments& arguments) {
@@ -49,22 +48,17 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
 
 absl::StatusOr<update::Backend> MakeUpdateBackend(const Gpu& gpu) {
   SW_ASSIGN_OR_RETURN(const std::shared_ptr<Module> module, Module::Load(gpu, update_code));
-  SW_ASSIGN_OR_RETURN(const std::shared_ptr<Module> sorter, Module::Load(gpu, sort_code));
   update::Backend backend = {.wave_size = kWaveLanes};
   SW_ASSIGN_OR_RETURN(backend.resident_blocks,
                       module->ResidentBlocks("LongRuns", update::kThreads));
   backend.launch = [module](update::Stage stage, const update::Arguments& arguments, int blocks,
                             Stream& stream) {
-    return module->Launch(kStages[static_cast<int>(stage)], blocks, update::kThreads,
+    return module->Launch(kStages[static_cast<int>(stage)], blocks, update::ThreadsOf(stage),
                           BytesOf(arguments), stream);
   };
   backend.launch_rows = [module](const update::RowsArguments& arguments, Stream& stream) {
     return module->Launch("AccessRows", arguments.blocks, update::kThreads, BytesOf(arguments),
                           stream);
-  };
-  backend.sort_scratch_bytes = [](int count, int /*key_bits*/) { return SortScratchBytes(count); };
-  backend.sort = [sorter](const update::SortJob& job, Stream& stream) {
-    return SortPairs(*sorter, job, stream);
   };
   return backend;
 }

@@ -1,5 +1,4 @@
 add_subdirectory(emulator)
-add_subdirectory(runtime)
 add_subdirectory(stand_in)
 
 sidewarp_emulated_kernels(sidewarp_amd_emulated_attention

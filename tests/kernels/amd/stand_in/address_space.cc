@@ -76,9 +76,10 @@ Error AddressSpace::Unregister(void* data) {
 
 std::optional<Range> AddressSpace::Find(const void* address) const {
   const absl::MutexLock lock(mutex_);
-  auto after = ranges_.upper_bound(reinterpret_cast<uintptr_t>(address));
-  if (after == ranges_.begin() || !(--after)->second.Holds(address, 1)) return std::nullopt;
-  return after->second;
+  const auto after = ranges_.upper_bound(reinterpret_cast<uintptr_t>(address));
+  if (after == ranges_.begin()) return std::nullopt;
+  const Range& range = std::prev(after)->second;
+  return range.Holds(address, 1) ? std::optional(range) : std::nullopt;
 }
 
 }  // namespace sidewarp::testing::stand_in
