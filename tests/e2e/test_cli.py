@@ -273,6 +273,7 @@ def test_bench_keeps_tables_if_asked_and_notices_wrong_results(run):
     run("unload bench-1x8x3-float32")
 
 
+@pytest.mark.too_large_to_emulate
 @pytest.mark.parametrize("address", ["address", "unix_address"])
 def test_demo(server, address):
     output = subprocess.check_output(

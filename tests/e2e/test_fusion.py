@@ -37,7 +37,11 @@ def patient_server(start_server, device):
 
 
 @pytest.mark.parametrize(
-    ("op", "make_calls"), [("attention", attention_calls), ("lookup", lookup_calls)]
+    ("op", "make_calls"),
+    [
+        pytest.param("attention", attention_calls, marks=pytest.mark.too_large_to_emulate),
+        ("lookup", lookup_calls),
+    ],
 )
 def test_64_clients_get_their_solo_bits_from_fewer_launches(
     patient_server, transport, op, make_calls
@@ -67,6 +71,7 @@ def test_64_clients_get_their_solo_bits_from_fewer_launches(
     assert 0 < launches < requests
 
 
+@pytest.mark.too_large_to_emulate
 def test_a_long_decode_has_the_same_bits_among_63_others(patient_server, transport):
     decode = random_qkv(0, 1, 8192, kv_heads=1)
     others = [random_qkv(seed, 1, 5 * seed) for seed in range(1, CLIENTS)]
