@@ -44,6 +44,7 @@ std::vector<std::byte> RandomRows(RowFormat format, Case& made) {
 PlacedTable AddTable(TableKind kind, Case& made) {
   PlacedTable table = {.view = {.row_count = kRows, .dim = kDim, .format = kind.format},
                        .rows = made.Add(RandomRows(kind.format, made), kind.side)};
+  table.view.in_host_memory = kind.side == kHost;
   if (kind.keyed) {
     KeyMap keys(kRows);
     for (int64_t row = 0; row < kRows; ++row) keys.Insert(row * kKeyFactor, row);
