@@ -232,24 +232,29 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, bool force_mma) 
                      .bytes_per_second = 2e10 * gpu.multiprocessors};
   SW_ASSIGN_OR_RETURN(mma::Backend plain, mma::MakeBackend(gpu));
   std::unique_ptr<AttentionKernel> attention = mma::MakeAttention(std::move(plain));
+  SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
+  std::unique_ptr<PagedAttentionKernel> paged_attention = mma::MakePagedAttention(std::move(paged));
   if (properties.major == 9 && !force_mma) {
     info.backend = "hopper";
     info.reason = absl::StrCat(capability, " has wgmma and TMA");
     SW_ASSIGN_OR_RETURN(std::unique_ptr<AttentionKernel> hopper, MakeHopperAttention(gpu));
     attention =
         std::make_unique<FallbackKernel<AttentionProblem>>(std::move(hopper), std::move(attention));
+    SW_ASSIGN_OR_RETURN(std::unique_ptr<PagedAttentionKernel> long_steps,
+                        MakeHopperPagedAttention(gpu, *paged_attention));
+    paged_attention = std::make_unique<FallbackKernel<PagedAttentionProblem>>(
+        std::move(long_steps), std::move(paged_attention));
   } else {
     info.backend = "cuda";
     info.reason =
         force_mma ? "it was asked for" : absl::StrCat(capability, " has mma.sync and cp.async");
   }
-  SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
   SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));
   size_t total_bytes = 0;
   SW_RETURN_IF_ERROR(
       ToStatus(cudaMemGetInfo(&info.free_memory_bytes, &total_bytes), "cudaMemGetInfo"));
   return std::make_unique<CudaDevice>(gpu, std::move(info), std::move(attention),
-                                      mma::MakePagedAttention(std::move(paged)), std::move(lookup));
+                                      std::move(paged_attention), std::move(lookup));
 }
 
 }  // namespace sidewarp::kernels::cuda

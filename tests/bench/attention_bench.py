@@ -23,7 +23,17 @@ _PREFILLS = [
     (2, 24, 32768, 128, False),
     (2, 8, 8192, 256, True),
 ]
-_DTYPES = {torch.float32: 1, torch.bfloat16: 3}  # As sidewarp::DType numbers them.
+_FLOAT8_PREFILLS = [
+    (4, 32, 8192, 64, False),
+    (4, 32, 1024, 128, False),
+    (2, 24, 8192, 128, True),
+    (4, 32, 16384, 128, True),
+    (2, 24, 32768, 128, False),
+    (2, 8, 8192, 256, False),
+]
+_FLOAT8 = torch.float8_e4m3fn
+_FLOAT8_DESCALE = 2**-5
+_DTYPES = {torch.float32: 1, torch.bfloat16: 3, _FLOAT8: 4}  # As sidewarp::DType numbers them.
 _ROUNDS = 11
 _CHECKED_QUERIES = 64
 
@@ -40,6 +50,7 @@ class _Request(ctypes.Structure):
         *((name, _Tensor) for name in ("q", "k", "v", "out")),
         *((name, ctypes.c_int64) for name in ("batch", "queries", "keys")),
         *((name, ctypes.c_int32) for name in ("heads", "kv_heads", "dim", "dtype")),
+        ("descale", ctypes.c_float),
         ("causal", ctypes.c_bool),
     )
 
@@ -52,9 +63,11 @@ class _Problem:
     k: torch.Tensor
     v: torch.Tensor
     causal: bool
+    descale: float = 1
 
     def __post_init__(self) -> None:
-        self.out = torch.full_like(self.q, torch.nan)
+        dtype = torch.bfloat16 if self.q.dtype == _FLOAT8 else self.q.dtype
+        self.out = torch.full_like(self.q, torch.nan, dtype=dtype)
 
     @property
     def flops(self) -> int:
@@ -67,8 +80,15 @@ class _Problem:
         )
         batch, heads, queries, dim = self.q.shape
         _, kv_heads, keys, _ = self.k.shape
-        dtype = _DTYPES[self.q.dtype]
-        return _Request(*tensors, batch, queries, keys, heads, kv_heads, dim, dtype, self.causal)
+        sizes = (batch, queries, keys, heads, kv_heads, dim)
+        return _Request(*tensors, *sizes, _DTYPES[self.q.dtype], self.descale, self.causal)
+
+    def widened(self) -> "_Problem":
+        """The same numbers in the type of the output."""
+        if self.q.dtype != _FLOAT8:
+            return self
+        qkv = (x.to(self.out.dtype) * self.descale for x in (self.q, self.k, self.v))
+        return _Problem(*qkv, self.causal)
 
     def run_pytorch(self) -> torch.Tensor:
         grouped = self.q.shape[1] != self.k.shape[1]
@@ -78,7 +98,7 @@ class _Problem:
 
     def check(self) -> None:
         """Holds all of `out` to PyTorch's, and some rows of the last head to float64."""
-        peer = self.run_pytorch()
+        peer = self.widened().run_pytorch()
         tolerance = 16 * torch.finfo(peer.dtype).eps
         errors = (self.out - peer).norm(dim=3) / peer.norm(dim=3)
         if not errors.max() < max(tolerance, 1e-4):
@@ -93,32 +113,62 @@ class _Problem:
             raise AssertionError(f"the error is {error:.3g}, and {allowed:.3g} is allowed")
 
     def _plain(self, queries: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        q, k, v = (x[-1, -1].to(dtype) for x in (self.q, self.k, self.v))
+        q, k, v = (x[-1, -1].to(dtype) * self.descale for x in (self.q, self.k, self.v))
         scores = q[queries] @ k.T * q.shape[1] ** -0.5
         if self.causal:
             scores[torch.arange(len(k), device=k.device) > queries[:, None]] = -torch.inf
-        return scores.softmax(dim=1) @ v
+        weights = scores.softmax(dim=1)
+        if self.q.dtype == _FLOAT8 and dtype != torch.float64:
+            # They get float8's digits. Its range would leave nothing of them.
+            digits, exponents = weights.float().frexp()
+            weights = digits.to(_FLOAT8).float().ldexp(exponents).to(dtype)
+        return weights @ v
 
 
 def rows(harness: Harness) -> Iterator[Row]:
-    """On a GPU, the prefill shapes and the mixed batch. On the CPU, a prefill and a decode."""
+    """On a GPU, prefills, the mixed batch and memory. On the CPU, a prefill and a decode."""
     torch.manual_seed(0)
     if not harness.on_gpu:
         yield from _cpu_rows(harness)
         return
     yield from _prefill_rows(harness, SDPBackend.CUDNN_ATTENTION, "cuDNN")
     yield _mixed_batch(harness)
+    yield from _float8_rows(harness)
+    yield _memory_row(harness)
+
+
+def _prefills(harness: Harness, shapes: Sequence[tuple]) -> Iterator[tuple[str, _Problem]]:
+    for *shape, also_causal in shapes:
+        qkv = torch.randn(3, *shape, dtype=torch.bfloat16, device=harness.device)
+        for causal in (False, True) if also_causal else (False,):
+            name = f"{' x '.join(map(str, shape))}{', causal' if causal else ''}"
+            yield name, _Problem(*qkv, causal)
 
 
 def _prefill_rows(harness: Harness, peer: SDPBackend, peer_name: str) -> Iterator[Row]:
-    for *shape, also_causal in _PREFILLS:
-        qkv = torch.randn(3, *shape, dtype=torch.bfloat16, device=harness.device)
-        for causal in (False, True) if also_causal else (False,):
-            problem = _Problem(*qkv, causal)
-            case = f"bf16 {' x '.join(map(str, shape))}{', causal' if causal else ''}"
-            with sdpa_kernel(peer):
-                row = _compare(harness, case, [problem], {peer_name: problem.run_pytorch})
-            yield row
+    for name, problem in _prefills(harness, _PREFILLS):
+        with sdpa_kernel(peer):
+            row = _compare(harness, f"bf16 {name}", [problem], {peer_name: problem.run_pytorch})
+        yield row
+
+
+def _float8_rows(harness: Harness) -> Iterator[Row]:
+    for name, wide in _prefills(harness, _FLOAT8_PREFILLS):
+        qkv = ((x / _FLOAT8_DESCALE).to(_FLOAT8) for x in (wide.q, wide.k, wide.v))
+        narrow = _Problem(*qkv, wide.causal, _FLOAT8_DESCALE)
+        yield _compare(harness, f"fp8 {name}", [narrow], {"our bf16": _launcher(harness, [wide])})
+
+
+def _memory_row(harness: Harness) -> Row:
+    """All that the card holds during a launch but PyTorch's tensors, the driver's share too."""
+    mebibytes = []
+    for _, problem in _prefills(harness, [(1, 8, n, 128, False) for n in (1024, 131072)]):
+        _launcher(harness, [problem])()
+        free, total = torch.cuda.mem_get_info(harness.device)
+        mebibytes.append((total - free - torch.cuda.memory_reserved(harness.device)) / 2**20)
+    problem.check()
+    short, long = mebibytes
+    return Row("memory beyond tensors, 131072 tokens", "MiB", long, "at 1024 tokens", short)
 
 
 def mma_rows(harness: Harness) -> Iterator[Row]:
@@ -155,6 +205,11 @@ def _mixed_batch(harness: Harness) -> Row:
     return _compare(harness, "bf16 64 causal requests of 64 to 2048 tokens", problems, peers)
 
 
+def _launcher(harness: Harness, problems: Sequence[_Problem]) -> Callable[[], None]:
+    requests = (_Request * len(problems))(*(problem.request() for problem in problems))
+    return lambda: harness.call("sw_attention", requests, len(requests))
+
+
 def _compare(
     harness: Harness,
     case: str,
@@ -162,9 +217,7 @@ def _compare(
     peers: dict[str, Callable[[], object]],
 ) -> Row:
     """Times one launch of all `problems` beside the fastest of `peers`, and checks its output."""
-    requests = (_Request * len(problems))(*(problem.request() for problem in problems))
-    contenders = {"ours": lambda: harness.call("sw_attention", requests, len(requests)), **peers}
-    seconds = harness.median_seconds(contenders, _ROUNDS)
+    seconds = harness.median_seconds({"ours": _launcher(harness, problems), **peers}, _ROUNDS)
     for problem in problems:
         problem.check()
     best = min(peers, key=seconds.__getitem__)

@@ -2,6 +2,8 @@
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_BLOCK_MEMORY_CUH_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_BLOCK_MEMORY_CUH_
 
+#include <array>
+
 #include "kernels/cuda/hopper/ptx.cuh"
 #include "kernels/cuda/hopper/tiling.h"
 #include "kernels/cuda/hopper/wgmma.cuh"
@@ -9,39 +11,46 @@
 
 namespace sidewarp::kernels::cuda::hopper {
 
-// 16-bit elements in panels of 64 columns. Within a panel, the 16-byte pieces of row r are permuted
-// by xor with r % 8, as the copy engine writes them and the tensor cores read them.
-template <int kRows, int kColumns>
+// Rows of kBytes, cut into panels of kSwizzleBytes. Within a panel, the 16-byte pieces of row r are
+// permuted by xor with r % 8, as the copy engine writes them and the tensor cores read them.
+template <int kRows, int kBytes>
 struct alignas(1024) SharedTile {
-  static_assert(kRows % 8 == 0 && kColumns % kPanelColumns == 0);
-  static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kRowBytes = kPanelColumns * kElementBytes;
-  static constexpr int kPanelBytes = kRows * kRowBytes;
+  static_assert(kRows % 8 == 0);
+  static constexpr int kPanels = (kBytes + kSwizzleBytes - 1) / kSwizzleBytes;
+  static constexpr int kPanelBytes = kRows * kSwizzleBytes;
 
-  SW_DEVICE void Load(const CUtensorMap& map, TensorOrigin origin, Barrier& loaded) {
+  // Loads one of the map's boxes into each panel, from `row` on, a multiple of 8.
+  SW_DEVICE void Load(const CUtensorMap& map, TensorOrigin origin, Barrier& loaded, int row = 0) {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      LoadBox(panels[panel], map, panel * kPanelColumns, origin, loaded);
+      LoadBox(Row(panel, row), map, panel * kSwizzleBytes, origin, loaded);
     }
   }
 
-  // The operand that starts at `row`, a multiple of 8, and `column`, a multiple of 16.
-  SW_DEVICE MatrixDescriptor Operand(int row, int column) const {
+  SW_DEVICE std::byte* Row(int panel, int row) {
+    const int offset = row * kSwizzleBytes;
+    return panels[panel] + offset;
+  }
+
+  // The operand that starts at `row`, a multiple of 8, and `byte`, a multiple of kProductBytes.
+  SW_DEVICE MatrixDescriptor Operand(int row, int byte) const {
     return MatrixDescriptor(SharedAddress(panels), kPanelBytes) +
-           (column / kPanelColumns * kPanelBytes + row * kRowBytes +
-            column % kPanelColumns * kElementBytes);
+           (byte / kSwizzleBytes * kPanelBytes + row * kSwizzleBytes + byte % kSwizzleBytes);
   }
 
-  // This lane's address for a StoreMatrices of the 16 rows from `row` on, at column 0.
+  // Where one of a row's first eight pieces is, in bytes from the tile's start.
+  static constexpr uint32_t PieceOffset(uint32_t row, uint32_t piece) {
+    return row * kSwizzleBytes + (piece ^ row % 8) * 16;
+  }
+
+  // This lane's address for a StoreMatrices of the 16 rows from `row` on, at their start.
   SW_DEVICE uint32_t LaneAddress(int row) const {
-    return SharedAddress(panels) + (row + Lane() % 16) * kRowBytes +
-           (Lane() / 16 ^ Lane() % 8) * 16;
+    return SharedAddress(panels) + row * kSwizzleBytes + PieceOffset(Lane() % 16, Lane() / 16);
   }
 
-  // The same at `column`, a multiple of 16.
-  static constexpr uint32_t MoveToColumn(uint32_t lane_address, int column) {
-    return (lane_address ^ (column % kPanelColumns * kElementBytes)) +
-           column / kPanelColumns * kPanelBytes;
+  // The same at `byte`, a multiple of 32.
+  static constexpr uint32_t MoveToByte(uint32_t lane_address, int byte) {
+    return (lane_address ^ (byte % kSwizzleBytes)) + byte / kSwizzleBytes * kPanelBytes;
   }
 
   std::byte panels[kPanels][kPanelBytes];
@@ -91,6 +100,7 @@ struct Assignment {
   float* lse;  // Of the first query, or null.
   float sink;  // -inf for none.
   float alibi_slope;
+  float value_scale;
   int32_t rounding;
 };
 
@@ -98,9 +108,18 @@ struct Assignment {
 // warp is done with i - 4, so four slots need no barrier for release.
 inline constexpr int kAssignmentSlots = 4;
 
+inline constexpr int kTransposingWarps = 2;
+
 template <Tiling kTiling>
 struct BlockMemory {
+  static constexpr int kKeyBytes = kTiling.head_dim * kTiling.element_bytes;
+  static constexpr int kValueBytes = kTiling.value_dim * kTiling.element_bytes;
+  // float8 values are transposed in place, into a row for each dim.
+  static constexpr int kValueRows = kTiling.float8() ? kSwizzleBytes : kTiling.tile_keys;
   static constexpr int kConsumerWarps = kTiling.consumers * kGroupWarps;
+
+  // What the copy engine brings of a tile of values.
+  static constexpr int kLoadedValueBytes = sizeof(SharedTile<kTiling.tile_keys, kValueBytes>);
 
   SW_DEVICE void InitBarriers() {
     for (int group = 0; group < kTiling.consumers; ++group) {
@@ -110,6 +129,9 @@ struct BlockMemory {
       }
     }
     for (TileBarriers& barriers : step_barriers) barriers.Init(kConsumerWarps);
+    if constexpr (kTiling.float8()) {
+      for (Barrier& barrier : transposed) barrier.Init(kTransposingWarps);
+    }
     for (Barrier& barrier : assigned) barrier.Init(1);
     work_wanted.Init(1);
     FenceForCopyEngine();
@@ -123,14 +145,18 @@ struct BlockMemory {
     return assignment(index);
   }
 
-  SharedTile<kGroupQueries, kTiling.head_dim> queries[kTiling.consumers][kTiling.query_stages];
+  SharedTile<kGroupQueries, kKeyBytes> queries[kTiling.consumers][kTiling.query_stages];
   // A stage holds what one step reads: a tile of keys, and the values of the tile before.
-  SharedTile<kTiling.tile_keys, kTiling.head_dim> keys[kTiling.stages];
-  SharedTile<kTiling.tile_keys, kTiling.value_dim> values[kTiling.stages];
+  SharedTile<kTiling.tile_keys, kKeyBytes> keys[kTiling.stages];
+  SharedTile<kValueRows, kValueBytes> values[kTiling.stages];
+  // For CarriedSums, which only float8 has.
+  std::array<float4[kTiling.value_dim / 8][kWarpThreads], kTiling.float8() ? kConsumerWarps : 0>
+      carried;
   Assignment assignments[kAssignmentSlots];
   TileBarriers query_barriers[kTiling.consumers][kTiling.query_stages];
   Barrier output_written[kTiling.consumers][kTiling.query_stages];  // Over the queries.
   TileBarriers step_barriers[kTiling.stages];
+  Barrier transposed[kTiling.stages];  // For float8, between loading and use.
   Barrier assigned[kAssignmentSlots];
   Barrier work_wanted;  // One phase for each assignment, as it nears its end.
 };

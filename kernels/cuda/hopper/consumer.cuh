@@ -4,8 +4,10 @@
 
 #include <climits>
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
+#include "kernels/cuda/hopper/carried_sums.cuh"
 #include "kernels/cuda/hopper/output.cuh"
 #include "kernels/cuda/hopper/scores.cuh"
 #include "kernels/cuda/hopper/softmax.cuh"
@@ -24,6 +26,7 @@ class Consumer {
 
   SW_DEVICE void Run() {
     if (group_ == kTiling.consumers - 1) PassTurn();
+    if constexpr (kFloat8) carried().Clear();
     uint32_t index = 0;
     for (;; ++index) {
       const Assignment& assignment = memory_.AwaitAssignment(index);
@@ -36,9 +39,11 @@ class Consumer {
   }
 
  private:
-  // What the weights that still await their values belong to.
-  enum class Pending { kNothing, kFirstTile, kLaterTile };
+  // Where the products of the weights that still await their values are to go.
+  enum class Pending { kNothing, kNewSums, kSameSums };
 
+  static constexpr bool kFloat8 = kTiling.float8();
+  static constexpr int kProductKeys = kProductBytes / kTiling.element_bytes;
   static constexpr int kKeys = kTiling.tile_keys;
   static constexpr int kAdjustAll = INT_MIN;  // A bound that no tile starts within.
 
@@ -73,6 +78,13 @@ class Consumer {
       WaitForProducts<1>();
       Pin(output_.values);
       if (ends_earlier) WriteOutput(index - 1, ending);
+      // The warpgroups do not all carry in the same step.
+      const bool carries =
+          kFloat8 && !first &&
+          (static_cast<uint32_t>(key - first_key) / kKeys + group_) % kTilesPerSum == 0;
+      if constexpr (kFloat8) {
+        if (carries) carried().Add(output_);
+      }
 
       // Turn the scores into the next step's weights.
       FinishProducts();
@@ -83,6 +95,7 @@ class Consumer {
         HideOutside(scores, work.visible, warp_row_, key);
       }
       Weigh(scores, first);
+      pending_ = first || carries ? Pending::kNewSums : Pending::kSameSums;
     }
     // The block's last tiles may be for the rows of other warpgroups only.
 #pragma unroll 1
@@ -96,11 +109,15 @@ class Consumer {
       if (move) {
         float corrections[kThreadRows];
         softmax_.MoveReference(scores, corrections);
-        if (!first) output_.ScaleRows(corrections);
+        if (!first) ScaleSums(corrections);
       }
       move = true;
     } while (!softmax_.template TryWeigh<Element>(scores, weights_));
-    pending_ = first ? Pending::kFirstTile : Pending::kLaterTile;
+  }
+
+  SW_DEVICE void ScaleSums(const float (&factors)[kThreadRows]) {
+    output_.ScaleRows(factors);
+    if constexpr (kFloat8) carried().ScaleRows(factors);
   }
 
   SW_DEVICE void StepWithoutKeys() {
@@ -111,7 +128,8 @@ class Consumer {
   }
 
   SW_DEVICE void BeginStep() {
-    memory_.step_barriers[ring_.stage].loaded.Wait(ring_.lap);
+    (kFloat8 ? memory_.transposed[ring_.stage] : memory_.step_barriers[ring_.stage].loaded)
+        .Wait(ring_.lap);
     AwaitTurn();
   }
 
@@ -132,9 +150,9 @@ class Consumer {
     const auto& keys = memory_.keys[ring_.stage];
     BeginProducts();
 #pragma unroll
-    for (int column = 0; column < kTiling.head_dim; column += 16) {
-      Wgmma<Element, false>(scores.values, queries(index).Operand(0, column),
-                            keys.Operand(0, column), column != 0);
+    for (int byte = 0; byte < BlockMemory<kTiling>::kKeyBytes; byte += kProductBytes) {
+      Wgmma<Element>(scores.values, queries(index).Operand(0, byte), keys.Operand(0, byte),
+                     byte != 0);
     }
     CommitProducts();
   }
@@ -145,9 +163,11 @@ class Consumer {
     if (pending_ != Pending::kNothing) {
       BeginProducts();
 #pragma unroll
-      for (int step = 0; step < kKeys / 16; ++step) {
-        Wgmma<Element, true>(output_.values, weights_[step], values.Operand(step * 16, 0),
-                             step != 0 || pending_ == Pending::kLaterTile);
+      for (int step = 0; step < kKeys / kProductKeys; ++step) {
+        const int key = step * kProductKeys;
+        Wgmma<Element>(output_.values, weights_[step],
+                       kFloat8 ? values.Operand(0, key) : values.Operand(key, 0),
+                       step != 0 || pending_ == Pending::kSameSums);
       }
       CommitProducts();
     } else {  // An empty commit, so that every step has the same number.
@@ -166,11 +186,17 @@ class Consumer {
     Totals totals = softmax_.Finish(assignment.scoring.unit);
     if (has_sink) totals.AddSink(assignment.sink);
     if (wants_lse) StoreLse(totals, assignment, warp_row_);
-    return {.normalizers = {totals.Normalizer(0), totals.Normalizer(1)}, .rounding = rounding};
+    const float scale = kFloat8 ? assignment.value_scale / Float8Softmax::kUnitWeight : 1;
+    return {.normalizers = {totals.Normalizer(0) * scale, totals.Normalizer(1) * scale},
+            .rounding = rounding};
   }
 
   SW_DEVICE void WriteOutput(uint32_t index, const Ending& ending) {
-    if constexpr (kTiling.stages_output()) {
+    if constexpr (kFloat8) {
+      carried().Add(output_);
+      WriteToTensor<__nv_bfloat16>(carried(), ending, memory_.assignment(index), warp_row_);
+      carried().Clear();
+    } else if constexpr (kTiling.stages_output()) {
       WriteToTile<Element>(output_, ending, queries(index), warp_row_ % kGroupQueries);
       __syncwarp();
       if (ElectLane()) memory_.output_written[group_][index % kTiling.query_stages].Arrive();
@@ -179,6 +205,9 @@ class Consumer {
     }
   }
 
+  SW_DEVICE auto carried() {
+    return CarriedSums<kTiling.value_dim>(memory_.carried[warp_row_ / kWarpQueries]);
+  }
   SW_DEVICE auto& queries(uint32_t index) {
     return memory_.queries[group_][index % kTiling.query_stages];
   }
@@ -190,8 +219,8 @@ class Consumer {
   const int group_;
   const int warp_row_;  // The warp's first row within a tile of queries.
   RingCursor<kTiling.stages> ring_;
-  Softmax softmax_;
-  Packed weights_[kKeys / 16];
+  std::conditional_t<kFloat8, Float8Softmax, Softmax> softmax_;
+  Packed weights_[kKeys / kProductKeys];
   Pending pending_ = Pending::kNothing;
   Fragment<kTiling.value_dim> output_;
 };

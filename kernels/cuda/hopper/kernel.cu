@@ -38,21 +38,29 @@ __global__ void __launch_bounds__(ThreadsOf(kTilings[kIndex]), 1)
   }
 }
 
-template <class Element, size_t... kIndices>
-CompiledKernel Choose(size_t tiling, std::index_sequence<kIndices...>) {
-  const CompiledKernel kernels[] = {
-      {.function = reinterpret_cast<const void*>(&Attention<Element, kIndices>),
-       .threads = ThreadsOf(kTilings[kIndices]),
-       .shared_bytes = sizeof(BlockMemory<kTilings[kIndices]>)}...};
-  return kernels[tiling];
+template <size_t kIndex>
+CompiledKernel CompiledFor(DType dtype) {
+  void (*function)(LaunchParameters) = nullptr;
+  if constexpr (kTilings[kIndex].float8()) {
+    function = Attention<__nv_fp8_e4m3, kIndex>;
+  } else {
+    function =
+        dtype == DType::kFloat16 ? Attention<__half, kIndex> : Attention<__nv_bfloat16, kIndex>;
+  }
+  return {.function = reinterpret_cast<const void*>(function),
+          .threads = ThreadsOf(kTilings[kIndex]),
+          .shared_bytes = sizeof(BlockMemory<kTilings[kIndex]>)};
+}
+
+template <size_t... kIndices>
+CompiledKernel Choose(DType dtype, size_t tiling, std::index_sequence<kIndices...>) {
+  return std::array{&CompiledFor<kIndices>...}[tiling](dtype);
 }
 
 }  // namespace
 
 CompiledKernel KernelFor(DType dtype, size_t tiling) {
-  constexpr auto kIndices = std::make_index_sequence<kTilings.size()>();
-  return dtype == DType::kFloat16 ? Choose<__half>(tiling, kIndices)
-                                  : Choose<__nv_bfloat16>(tiling, kIndices);
+  return Choose(dtype, tiling, std::make_index_sequence<kTilings.size()>());
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

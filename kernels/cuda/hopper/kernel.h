@@ -14,7 +14,7 @@ struct CompiledKernel {
   int shared_bytes;
 };
 
-// REQUIRES: `dtype` is float16 or bfloat16, and `tiling` is an index into kTilings.
+// REQUIRES: `tiling` is an index into kTilings, and `dtype` a float type of its element size.
 CompiledKernel KernelFor(DType dtype, size_t tiling);
 
 }  // namespace sidewarp::kernels::cuda::hopper

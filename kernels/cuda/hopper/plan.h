@@ -42,6 +42,15 @@ struct Mask {
   DType dtype;
 };
 
+// What the kernel needs of a PageLayout beyond the tensor maps.
+struct Paging {
+  int32_t page_tokens;  // 0 if keys and values are plain tensors.
+  int32_t page_heads;
+  int32_t block_pages;
+  // The lowest in use. The maps start in it, as the copy engine needs memory where a map starts.
+  uint32_t first_page;
+};
+
 // One problem.
 struct Request {
   CUtensorMap q, k, v, out;
@@ -57,8 +66,11 @@ struct Request {
   int64_t window_left;
   int64_t window_right;
   Scoring scoring;
+  Paging paging;
+  float value_scale;
   int32_t queries;  // Of all sequences together if they are packed.
   int32_t heads;
+  int32_t first_head;  // Of those that are worked on. 0 unless paged.
   int32_t heads_per_kv_head;
   int32_t value_dim;
   int32_t rounding;
@@ -71,8 +83,9 @@ struct Segment {
   int64_t end_item;  // Items are numbered through the launch.
   int64_t q_offset;
   int32_t request;
-  int32_t first_query;  // Like first_key, 0 unless packed.
-  int32_t first_key;
+  int32_t first_query;  // 0 unless packed.
+  int32_t first_key;    // Likewise. If paged, the first of the sequence's keys that has a page.
+  int32_t page_list;    // If paged, where its page numbers start among the plan's 32-bit words.
   int32_t queries;
   int32_t keys;
   int32_t all_heads;   // Of all sequences.
@@ -80,14 +93,17 @@ struct Segment {
 };
 
 struct LaunchParameters {
-  // A plan is an array of requests followed by an array of segments. One that fits here needs no
-  // copy of its own.
+  constexpr const std::byte* plan() const { return large_plan ? large_plan : small_plan; }
+
+  // A plan is an array of requests, one of segments, and the lists of page numbers. One that fits
+  // here needs no copy of its own.
   alignas(Request) std::byte small_plan[2 * (sizeof(Request) + sizeof(Segment))];
   const std::byte* large_plan;  // Null if the plan is small.
   int32_t requests;
   int32_t segments;
   int64_t items;
   unsigned long long* tickets;  // 0 before and after each launch.
+  bool paged;                   // As all of its requests are, or none.
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <optional>
+#include <utility>
 
 #include "kernels/cuda/hopper/work.h"
 
@@ -30,7 +32,7 @@ Scoring ScoringOf(const AttentionProblem& problem) {
 }
 
 Mask MaskOf(const AttentionProblem& problem) {
-  if (!problem.mask || problem.keys == 0) return {};
+  if (!problem.mask) return {};
   const AttentionMask& mask = *problem.mask;
   const auto bytes = static_cast<int64_t>(SizeOf(mask.dtype));
   return {.data = static_cast<const std::byte*>(mask.data),
@@ -49,50 +51,65 @@ int32_t RoundingOf(RoundMode mode) {
 // A head's tiles may differ in length. Many heads are taken together so that a launch ends on
 // short tiles, but no more than the L2 cache can hold the keys and values of.
 int32_t BandHeads(const AttentionProblem& problem, const Segment& segment, int64_t band_bytes) {
-  const int64_t kv_head_bytes =
-      int64_t{segment.keys} * (problem.head_dim + problem.value_dim) * kElementBytes;
+  const int64_t kv_head_bytes = int64_t{segment.keys} * (problem.head_dim + problem.value_dim) *
+                                static_cast<int64_t>(SizeOf(problem.dtype));
   const int64_t kv_heads = std::max<int64_t>(band_bytes / (kv_head_bytes + 1), 1);
   return static_cast<int32_t>(
       std::min<int64_t>(kv_heads * (problem.heads / problem.kv_heads), segment.all_heads));
 }
 
-Segment SegmentOf(const AttentionProblem& problem, size_t sequence) {
+// The query heads that are worked on: the first, and how many.
+std::pair<int32_t, int32_t> HeadsOf(const Task& task) {
+  const AttentionProblem& problem = task.problem;
+  if (task.paged == nullptr) return {0, problem.heads};
+  const int32_t group = problem.heads / problem.kv_heads;
+  const int32_t first = task.paged->first_kv_head;
+  return {first * group, (std::min(task.paged->end_kv_head, problem.kv_heads) - first) * group};
+}
+
+Segment SegmentOf(const Task& task, size_t sequence) {
+  const AttentionProblem& problem = task.problem;
   const auto span_of = [&](std::span<const int64_t> starts, int64_t tokens) {
     const int64_t first = problem.packed() ? starts[sequence] : 0;
     const int64_t end = problem.packed() ? starts[sequence + 1] : tokens;
     return std::pair(static_cast<int32_t>(first), static_cast<int32_t>(end - first));
   };
   const auto [first_query, queries] = span_of(problem.query_starts, problem.queries);
-  const auto [first_key, keys] = span_of(problem.key_starts, problem.keys);
-  return {
-      .q_offset = problem.q_offset.value_or(keys - queries),
-      .first_query = first_query,
-      .first_key = first_key,
-      .queries = queries,
-      .keys = keys,
-      .all_heads = static_cast<int32_t>(problem.heads * (problem.packed() ? 1 : problem.batch))};
+  auto [first_key, keys] = span_of(problem.key_starts, problem.keys);
+  if (task.paged != nullptr) {
+    first_key = static_cast<int32_t>(task.paged->sequences[sequence].first_token);
+    keys += static_cast<int32_t>(task.paged->sequences[sequence].length);
+  }
+  return {.q_offset = problem.q_offset.value_or(keys - queries),
+          .first_query = first_query,
+          .first_key = first_key,
+          .queries = queries,
+          .keys = keys,
+          .all_heads =
+              static_cast<int32_t>(HeadsOf(task).second * (problem.packed() ? 1 : problem.batch))};
 }
 
 size_t MaxSegments(const AttentionProblem& problem) { return problem.packed() ? problem.batch : 1; }
 
-}  // namespace
-
-size_t TilingOf(const AttentionProblem& problem) {
-  const auto fits = [&](const Tiling& tiling) {
-    return problem.head_dim <= tiling.head_dim && problem.value_dim <= tiling.value_dim;
-  };
-  return std::ranges::find_if(kTilings, fits) - kTilings.begin();
+bool IsTooWide(const AttentionProblem& problem) {
+  return problem.dtype == DType::kFloat8E4M3 && problem.value_dim > kMaxFloat8ValueDim;
 }
 
-size_t PlanBytesOf(const AttentionProblem& problem) {
-  return sizeof(Request) + MaxSegments(problem) * sizeof(Segment);
+Paging PagingOf(const PagedAttentionProblem& problem) {
+  std::optional<uint32_t> lowest;
+  for (const CachedSequence& sequence : problem.sequences) {
+    for (const uint32_t page : sequence.pages) lowest = std::min(page, lowest.value_or(page));
+  }
+  const PageLayout& layout = problem.layout;
+  return {layout.page_tokens, layout.page_heads, layout.block_pages(), lowest.value_or(0)};
 }
 
-void DescribeRequest(const AttentionProblem& problem, Request& request) {
+void DescribeRequest(const Task& task, Request& request) {
+  const AttentionProblem& problem = task.problem;
   request.out_data = static_cast<std::byte*>(problem.out.data);
-  request.out_batch_stride = problem.out.batch_stride * kElementBytes;
-  request.out_token_stride = problem.out.token_stride * kElementBytes;
-  request.out_head_stride = problem.out.head_stride * kElementBytes;
+  request.out_batch_stride = problem.out.batch_stride * kOutputBytes;
+  request.out_token_stride = problem.out.token_stride * kOutputBytes;
+  request.out_head_stride = problem.out.head_stride * kOutputBytes;
   request.lse = problem.lse;
   request.alibi_slopes = problem.alibi_slopes.value_or(nullptr);
   request.sinks = problem.sinks.value_or(nullptr);
@@ -100,36 +117,85 @@ void DescribeRequest(const AttentionProblem& problem, Request& request) {
   request.window_left = problem.window_left.value_or(kUnbounded);
   request.window_right = problem.window_right.value_or(kUnbounded);
   request.scoring = ScoringOf(problem);
+  request.paging = task.paged != nullptr ? PagingOf(*task.paged) : Paging{};
+  request.value_scale = problem.value_scale;
   request.queries = static_cast<int32_t>(problem.queries);
   request.heads = problem.heads;
+  request.first_head = HeadsOf(task).first;
   request.heads_per_kv_head = problem.heads / problem.kv_heads;
   request.value_dim = problem.value_dim;
   request.rounding = RoundingOf(problem.round_mode);
   request.packed = problem.packed();
 }
 
-std::span<Segment> PlanSegments(std::span<const AttentionProblem* const> problems,
-                                const Tiling& tiling, int64_t band_bytes, Segment* segments) {
-  size_t count = 0;
-  for (size_t request = 0; request < problems.size(); ++request) {
-    const AttentionProblem& problem = *problems[request];
-    for (size_t sequence = 0; sequence < MaxSegments(problem); ++sequence) {
-      Segment segment = SegmentOf(problem, sequence);
-      if (segment.queries == 0) continue;
-      segment.request = static_cast<int32_t>(request);
-      segment.band_heads = BandHeads(problem, segment, band_bytes);
-      segments[count++] = segment;
-    }
-  }
-  // The longest items go first, so that the blocks finish together.
-  const std::span<Segment> planned(segments, count);
-  std::ranges::sort(planned, std::greater(), &Segment::keys);
+// The longest items go first, so that the blocks finish together.
+void NumberItems(std::span<Segment> segments, const Tiling& tiling) {
+  std::ranges::sort(segments, std::greater(), &Segment::keys);
   int64_t items = 0;
-  for (Segment& segment : planned) {
+  for (Segment& segment : segments) {
     items += int64_t{segment.all_heads} * CountTiles(segment.queries, tiling.tile_queries());
     segment.end_item = items;
   }
-  return planned;
+}
+
+}  // namespace
+
+size_t TilingOf(const AttentionProblem& problem) {
+  const int32_t value_dim = IsTooWide(problem) ? kMaxFloat8ValueDim : problem.value_dim;
+  const auto fits = [&](const Tiling& tiling) {
+    return std::cmp_equal(SizeOf(problem.dtype), tiling.element_bytes) &&
+           problem.head_dim <= tiling.head_dim && value_dim <= tiling.value_dim;
+  };
+  return std::ranges::find_if(kTilings, fits) - kTilings.begin();
+}
+
+void AddTasks(const AttentionProblem& problem, std::vector<Task>& tasks) {
+  tasks.push_back({problem});
+  if (!IsTooWide(problem)) return;
+  tasks.back().problem.value_dim = kMaxFloat8ValueDim;
+  AttentionProblem& rest = tasks.emplace_back(problem).problem;
+  rest.value_dim -= kMaxFloat8ValueDim;
+  if (problem.keys > 0) rest.v.data = static_cast<const uint8_t*>(rest.v.data) + kMaxFloat8ValueDim;
+  rest.out.data = static_cast<uint16_t*>(rest.out.data) + kMaxFloat8ValueDim;
+  rest.lse = nullptr;
+}
+
+size_t PlanBytesOf(const AttentionProblem& problem) {
+  return (IsTooWide(problem) ? 2 : 1) * (sizeof(Request) + MaxSegments(problem) * sizeof(Segment));
+}
+
+size_t PlanBytesOf(const PagedAttentionProblem& problem) {
+  size_t bytes = PlanBytesOf(problem.step);
+  for (const CachedSequence& sequence : problem.sequences) bytes += sequence.pages.size_bytes();
+  return bytes;
+}
+
+Plan WritePlan(std::span<const Task> tasks, size_t tiling, int64_t band_bytes, std::byte* memory) {
+  auto* const requests = reinterpret_cast<Request*>(memory);
+  auto* const segments = reinterpret_cast<Segment*>(requests + tasks.size());
+  size_t room = 0;
+  for (const Task& task : tasks) room += MaxSegments(task.problem);
+  auto* const words = reinterpret_cast<uint32_t*>(memory);
+  auto* end = reinterpret_cast<uint32_t*>(segments + room);
+
+  size_t count = 0;
+  for (size_t request = 0; request < tasks.size(); ++request) {
+    const Task& task = tasks[request];
+    DescribeRequest(task, requests[request]);
+    for (size_t sequence = 0; sequence < MaxSegments(task.problem); ++sequence) {
+      Segment segment = SegmentOf(task, sequence);
+      if (segment.queries == 0) continue;
+      segment.request = static_cast<int32_t>(request);
+      segment.band_heads = BandHeads(task.problem, segment, band_bytes);
+      if (task.paged != nullptr) {
+        segment.page_list = static_cast<int32_t>(end - words);
+        end = std::ranges::copy(task.paged->sequences[sequence].pages, end).out;
+      }
+      segments[count++] = segment;
+    }
+  }
+  NumberItems({segments, count}, kTilings[tiling]);
+  return {{requests, tasks.size()}, {segments, count}, (end - words) * sizeof(uint32_t)};
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

@@ -5,26 +5,42 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "kernels/attention.h"
 #include "kernels/cuda/hopper/plan.h"
 #include "kernels/cuda/hopper/tiling.h"
+#include "kernels/paged_attention.h"
 
 namespace sidewarp::kernels::cuda::hopper {
 
-// The index of the problem's tiling in kTilings. REQUIRES: no head dim exceeds kMaxHeadDim.
+// What becomes one Request.
+struct Task {
+  AttentionProblem problem;
+  // If set, `problem` is its step, whose new keys and values have been appended.
+  const PagedAttentionProblem* paged = nullptr;
+};
+
+// The index of the problem's tiling in kTilings.
+// REQUIRES: its elements have 8 or 16 bits, and no head dim exceeds kMaxHeadDim.
 size_t TilingOf(const AttentionProblem& problem);
 
-// At least what the problem adds to a plan.
+// Adds one task, or two if the problem's values are wider than its tiling.
+void AddTasks(const AttentionProblem& problem, std::vector<Task>& tasks);
+
+// At least what the problem's tasks add to a plan.
 size_t PlanBytesOf(const AttentionProblem& problem);
+size_t PlanBytesOf(const PagedAttentionProblem& problem);
 
-// Sets all of `request` but its tensor maps.
-void DescribeRequest(const AttentionProblem& problem, Request& request);
+struct Plan {
+  std::span<Request> requests;  // One for each task, complete but for its tensor maps.
+  std::span<Segment> segments;  // In the order in which they are to be worked on.
+  size_t bytes;
+};
 
-// Writes the problems' segments from `segments` on, in the order in which they are to be worked on,
-// and returns them. The keys and values of a band of heads take about `band_bytes`.
-std::span<Segment> PlanSegments(std::span<const AttentionProblem* const> problems,
-                                const Tiling& tiling, int64_t band_bytes, Segment* segments);
+// `tiling` is that of the tasks' problems. The keys and values of a band of heads take about
+// `band_bytes`. REQUIRES: `memory` is aligned for a Request.
+Plan WritePlan(std::span<const Task> tasks, size_t tiling, int64_t band_bytes, std::byte* memory);
 
 }  // namespace sidewarp::kernels::cuda::hopper
 

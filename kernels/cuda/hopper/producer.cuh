@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
+#include "kernels/cuda/hopper/transpose.cuh"
 
 namespace sidewarp::kernels::cuda::hopper {
 
@@ -45,6 +46,7 @@ SW_DEVICE void Assign(Assignment& assignment, const Request& request, const Work
       request.lse ? request.lse + any_head * request.queries + work.first_query : nullptr;
   assignment.sink = request.sinks ? request.sinks[work.head] : -INFINITY;
   assignment.alibi_slope = request.alibi_slopes ? request.alibi_slopes[work.head] : 0;
+  assignment.value_scale = request.value_scale;
   assignment.rounding = request.rounding;
 }
 
@@ -64,8 +66,7 @@ SW_DEVICE void LoadQueries(BlockMemory<kTiling>& memory, uint32_t index, const C
 // Run by a whole warp: publishes the block's assignments and loads their queries.
 template <Tiling kTiling>
 SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& memory) {
-  const auto* requests =
-      reinterpret_cast<const Request*>(launch.large_plan ? launch.large_plan : launch.small_plan);
+  const auto* requests = reinterpret_cast<const Request*>(launch.plan());
   const auto* segments = reinterpret_cast<const Segment*>(requests + launch.requests);
   const Request* acquired = nullptr;
   int segment_index = 0;
@@ -112,7 +113,8 @@ SW_DEVICE void LoadSteps(BlockMemory<kTiling>& memory) {
     auto& keys = memory.keys[ring.stage];
     auto& values = memory.values[ring.stage];
     TileBarriers& barriers = memory.step_barriers[ring.stage];
-    barriers.Claim(ring.lap, (request ? sizeof(keys) : 0) + (last_request ? sizeof(values) : 0));
+    barriers.Claim(ring.lap, (request ? sizeof(keys) : 0) +
+                                 (last_request ? BlockMemory<kTiling>::kLoadedValueBytes : 0));
     if (request) keys.Load(request->k, origin, barriers.loaded);
     if (last_request) values.Load(last_request->v, last_origin, barriers.loaded);
     last_request = request;
@@ -134,6 +136,53 @@ SW_DEVICE void LoadSteps(BlockMemory<kTiling>& memory) {
   load_step(nullptr, {});
 }
 
+// Run by a whole warp: loads each step's keys, or its values, from pages. They take many small
+// boxes, which one warp could not start quickly enough. The warp of the keys claims the stage.
+template <bool kValues, Tiling kTiling>
+SW_DEVICE void LoadPages(const LaunchParameters& launch, BlockMemory<kTiling>& memory) {
+  constexpr int kKeys = kTiling.tile_keys;
+  static_assert(kKeys % kPagedBoxKeys == 0);
+  RingCursor<kTiling.stages> ring;
+  if (kValues) ring.Advance();
+  int value_bytes = 0;  // The first step has none.
+  for (uint32_t index = 0;; ++index) {
+    const Assignment& assignment = memory.AwaitAssignment(index);
+    const Request* request = assignment.request;
+    if (request == nullptr) break;
+    const PagedBoxes<kValues> boxes(assignment.work, request->paging,
+                                    reinterpret_cast<const uint32_t*>(launch.plan()));
+    const int count = Uniform(assignment.work.key_tiles);
+#pragma unroll 1
+    for (int tile = 0; tile < count; ++tile) {
+      // Each lane looks up one box, before the wait for the stage.
+      const TensorOrigin own = boxes.At(tile * kKeys + Lane() * kPagedBoxKeys % kKeys);
+      TileBarriers& barriers = memory.step_barriers[ring.stage];
+      if constexpr (kValues) {
+        barriers.released.Wait(ring.lap - 1);
+      } else if (ElectLane()) {
+        if (tile == max(count - kTilesOfNotice, 0)) memory.work_wanted.Arrive();
+        barriers.Claim(ring.lap, sizeof(memory.keys[0]) + value_bytes);
+      }
+      value_bytes = BlockMemory<kTiling>::kLoadedValueBytes;
+#pragma unroll
+      for (int box = 0; box < kKeys / kPagedBoxKeys; ++box) {
+        const TensorOrigin origin = {.token = __shfl_sync(kAllLanes, own.token, box),
+                                     .head = own.head,
+                                     .batch = __shfl_sync(kAllLanes, own.batch, box),
+                                     .rewind = __shfl_sync(kAllLanes, own.rewind, box)};
+        if (!ElectLane()) continue;
+        if constexpr (kValues) {
+          memory.values[ring.stage].Load(request->v, origin, barriers.loaded, box * kPagedBoxKeys);
+        } else {
+          memory.keys[ring.stage].Load(request->k, origin, barriers.loaded, box * kPagedBoxKeys);
+        }
+      }
+      ring.Advance();
+    }
+  }
+  if (!kValues && ElectLane()) memory.step_barriers[ring.stage].Claim(ring.lap, value_bytes);
+}
+
 // Run by one thread: stores the output that the consumers leave in their tiles of queries.
 template <Tiling kTiling>
 SW_DEVICE void StoreOutputs(BlockMemory<kTiling>& memory) {
@@ -148,13 +197,13 @@ SW_DEVICE void StoreOutputs(BlockMemory<kTiling>& memory) {
     for (int group = 0; group < kTiling.consumers; ++group) {
       memory.output_written[group][stage].Wait(index / kTiling.query_stages);
       FenceForCopyEngine();
-      const auto& tile = memory.queries[group][stage];
+      auto& tile = memory.queries[group][stage];
       const int rows = min(queries - group * kGroupQueries, kGroupQueries);
 #pragma unroll 1
       for (int row = 0; row < rows; row += kWarpQueries, origin.token += kWarpQueries) {
 #pragma unroll
-        for (int panel = 0; panel < kTiling.value_dim / kPanelColumns; ++panel) {
-          StoreBox(&tile.panels[panel][row * tile.kRowBytes], map, panel * kPanelColumns, origin);
+        for (int panel = 0; panel < kTiling.value_dim * kOutputBytes / kSwizzleBytes; ++panel) {
+          StoreBox(tile.Row(panel, row), map, panel * kSwizzleBytes, origin);
         }
       }
       WaitForStoreReads();
@@ -167,10 +216,15 @@ template <Tiling kTiling>
 SW_DEVICE void Produce(const LaunchParameters& launch, BlockMemory<kTiling>& memory, int warp) {
   if (warp == 0) {
     Schedule(launch, memory);
-  } else if (warp == 1) {
+  } else if (warp == 1 && !launch.paged) {
     if (ElectLane()) LoadSteps(memory);
-  } else if (warp == 2 && kTiling.stages_output()) {
-    if (ElectLane()) StoreOutputs(memory);
+  } else if constexpr (kTiling.float8()) {
+    TransposeValues(memory, warp - (kGroupWarps - kTransposingWarps));
+  } else if (warp == 2) {
+    if (kTiling.stages_output() && ElectLane()) StoreOutputs(memory);
+  } else if (launch.paged) {
+    if (warp == 1) LoadPages</*kValues=*/false>(launch, memory);
+    if (warp == 3) LoadPages</*kValues=*/true>(launch, memory);
   }
 }
 

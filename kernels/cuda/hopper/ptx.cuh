@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <cstdint>
 #include <type_traits>
@@ -107,7 +108,8 @@ class Barrier {
   uint64_t state_;
 };
 
-// Orders the writes to shared memory that this thread has seen before the copy engine's accesses.
+// Orders the writes to shared memory that this thread has seen before the accesses of the copy
+// engine and of the tensor cores.
 SW_DEVICE void FenceForCopyEngine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // The copy engine caches tensor maps by address. This drops what an earlier launch left there.
@@ -120,22 +122,22 @@ SW_DEVICE void PrefetchTensorMap(const CUtensorMap& map) {
 }
 
 // Elements outside the tensor arrive as zeros, and count towards the barrier's bytes.
-SW_DEVICE void LoadBox(void* to, const CUtensorMap& map, int column, TensorOrigin at,
+SW_DEVICE void LoadBox(void* to, const CUtensorMap& map, int byte, TensorOrigin at,
                        Barrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(SharedAddress(to)),
-      "l"(&map), "r"(column), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind),
+      "l"(&map), "r"(byte), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind),
       "r"(barrier.address())
       : "memory");
 }
 
 // Elements outside the tensor are dropped.
-SW_DEVICE void StoreBox(const void* from, const CUtensorMap& map, int column, TensorOrigin at) {
+SW_DEVICE void StoreBox(const void* from, const CUtensorMap& map, int byte, TensorOrigin at) {
   asm volatile(
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
       " [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(SharedAddress(from)),
-      "l"(&map), "r"(column), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind)
+      "l"(&map), "r"(byte), "r"(at.token), "r"(at.head), "r"(at.batch), "r"(at.rewind)
       : "memory");
 }
 
@@ -148,6 +150,14 @@ SW_DEVICE void WaitForStoreReads() {
 SW_DEVICE void StoreMatrices(const uint32_t (&from)[4], uint32_t address) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(from[0]),
                "r"(from[1]), "r"(from[2]), "r"(from[3]), "r"(address)
+               : "memory");
+}
+
+// The reverse, which also transposes each matrix.
+SW_DEVICE void LoadMatricesTransposed(uint32_t (&to)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address)
                : "memory");
 }
 
@@ -174,6 +184,16 @@ SW_DEVICE uint32_t PackPair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+// Rounds to nearest even, into float8 e4m3.
+SW_DEVICE uint32_t PackQuad(const float (&values)[4]) {
+  uint32_t quad;
+  asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+      " cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
+      : "=r"(quad)
+      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+  return quad;
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

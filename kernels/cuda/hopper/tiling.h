@@ -2,56 +2,84 @@
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_TILING_H_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_TILING_H_
 
+#include <algorithm>
 #include <array>
 
 namespace sidewarp::kernels::cuda::hopper {
 
-inline constexpr int kElementBytes = 2;
-inline constexpr int kPanelColumns = 64;  // Elements in one swizzled row of shared memory.
+inline constexpr int kOutputBytes = 2;     // Of an element.
+inline constexpr int kSwizzleBytes = 128;  // One row of a panel in shared memory.
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kGroupQueries = 64;  // Of one consumer warpgroup.
 
+// Pages are loaded this many keys at a time. It divides the keys of every tile and of every page.
+inline constexpr int kPagedBoxKeys = 16;
+
 struct Tiling {
+  int element_bytes;  // Of q, k and v.
   int head_dim;
   int value_dim;
   int consumers;  // Warpgroups.
   int tile_keys;
-  int stages;  // Of keys and values.
-  // With two, queries arrive early, and their tile later hands the output to the copy engine.
-  int query_stages;
+  int stages;        // Of keys and values.
+  int query_stages;  // With two, queries arrive early.
 
-  constexpr bool stages_output() const { return query_stages > 1; }
+  constexpr bool float8() const { return element_bytes == 1; }
+  // Whether a tile of queries later hands the output to the copy engine.
+  constexpr bool stages_output() const { return query_stages > 1 && !float8(); }
   constexpr int tile_queries() const { return consumers * kGroupQueries; }
 };
 
+// float8 keeps a second copy of its sums in shared memory, which has room for this many columns.
+// Wider values are cut in two.
+inline constexpr int kMaxFloat8ValueDim = 128;
+
+constexpr Tiling Float8Tiling(int head_dim, int stages, int query_stages) {
+  return {.element_bytes = 1,
+          .head_dim = head_dim,
+          .value_dim = std::min(head_dim, kMaxFloat8ValueDim),
+          .consumers = 3,
+          .tile_keys = 96,
+          .stages = stages,
+          .query_stages = query_stages};
+}
+
 // Three consumers hide the softmax better than two, where registers allow; the keys are then as
-// many as fit. A problem takes the first that is wide enough. Columns that it lacks are loaded as
-// zeros.
+// many as fit. A problem takes the first of its element size that is wide enough. Columns that it
+// lacks are loaded as zeros.
 inline constexpr std::array kTilings = {
-    Tiling{.head_dim = 64,
+    Tiling{.element_bytes = 2,
+           .head_dim = 64,
            .value_dim = 64,
            .consumers = 3,
            .tile_keys = 128,
            .stages = 4,
            .query_stages = 2},
-    Tiling{.head_dim = 128,
+    Tiling{.element_bytes = 2,
+           .head_dim = 128,
            .value_dim = 128,
            .consumers = 3,
            .tile_keys = 80,
            .stages = 3,
            .query_stages = 2},
-    Tiling{.head_dim = 192,
+    Tiling{.element_bytes = 2,
+           .head_dim = 192,
            .value_dim = 128,
            .consumers = 2,
            .tile_keys = 96,
            .stages = 2,
            .query_stages = 2},
-    Tiling{.head_dim = 256,
+    Tiling{.element_bytes = 2,
+           .head_dim = 256,
            .value_dim = 256,
            .consumers = 2,
            .tile_keys = 80,
            .stages = 2,
            .query_stages = 1},
+    Float8Tiling(/*head_dim=*/64, /*stages=*/4, /*query_stages=*/2),
+    Float8Tiling(/*head_dim=*/128, /*stages=*/3, /*query_stages=*/1),
+    Float8Tiling(/*head_dim=*/192, /*stages=*/2, /*query_stages=*/1),
+    Float8Tiling(/*head_dim=*/256, /*stages=*/2, /*query_stages=*/1),
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

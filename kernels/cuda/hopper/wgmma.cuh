@@ -1,4 +1,4 @@
-// A warpgroup's asynchronous matrix product: D[64, N] += A[64, 16] B[16, N].
+// A warpgroup's asynchronous matrix product: D[64, N] += A[64, K] B[K, N].
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_WGMMA_CUH_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_WGMMA_CUH_
 
@@ -6,10 +6,13 @@
 
 namespace sidewarp::kernels::cuda::hopper {
 
+// K is this many bytes of elements.
+inline constexpr int kProductBytes = 32;
+
 // Describes an operand in shared memory, in 128-byte rows with the 128-byte swizzle.
 class MatrixDescriptor {
  public:
-  // `panel_bytes` lie between one run of 64 columns and the next.
+  // `panel_bytes` lie between one panel and the next.
   SW_DEVICE MatrixDescriptor(uint32_t address, uint32_t panel_bytes)
       : low_((address >> 4) + (panel_bytes >> 4 << 16)) {}
 
@@ -50,13 +53,26 @@ SW_DEVICE void Pin(float (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+// The parts of the instruction that depend on the type. Only 16-bit operands can be transposed.
+struct WideOperands {
+  static constexpr char kSharedOptions[] = "1, 1, 0, 0";
+  static constexpr char kRegisterOptions[] = "1, 1, 1";
+};
 template <class Element>
-struct PtxType {
-  static constexpr char kName[] = "bf16";
+struct PtxType;
+template <>
+struct PtxType<__nv_bfloat16> : WideOperands {
+  static constexpr char kName[] = "k16.f32.bf16.bf16";
 };
 template <>
-struct PtxType<__half> {
-  static constexpr char kName[] = "f16";
+struct PtxType<__half> : WideOperands {
+  static constexpr char kName[] = "k16.f32.f16.f16";
+};
+template <>
+struct PtxType<__nv_fp8_e4m3> {
+  static constexpr char kName[] = "k32.f32.e4m3.e4m3";
+  static constexpr char kSharedOptions[] = "1, 1";
+  static constexpr char kRegisterOptions[] = "1, 1";
 };
 
 // Inline assembly needs every register spelled out.
@@ -98,29 +114,29 @@ struct PtxType<__half> {
 #define SW_SUMS_128 SW_SUMS_120, SW_SUMS_AT(120)
 
 // Defines Wgmma for N = `n`, with A in shared memory and with A in registers. B's rows in shared
-// memory run along the summed dimension, or along N if kTransposeB. `count` is n / 2, and i1 to i7
-// are the numbers after it.
+// memory run along K, except that 16-bit ones run along N if A is in registers. `count` is n / 2,
+// and i1 to i7 are the numbers after it.
 #define SW_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5, i6, i7)                                     \
-  template <class Element, bool kTransposeB>                                                      \
+  template <class Element>                                                                        \
   SW_DEVICE void Wgmma(float (&d)[count], MatrixDescriptor a, MatrixDescriptor b, bool add) {     \
     asm volatile("{.reg .pred add; setp.ne.b32 add, %" #i1                                        \
                  ", 0;"                                                                           \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #count ".%" #count            \
-                 " {" SW_NAMES_##count "}, %" #i4 ", %" #i3 ", add, 1, 1, 0, %" #i2 ";}"          \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "%" #count " {" SW_NAMES_##count          \
+                 "}, %" #i4 ", %" #i3 ", add, %" #i2 ";}"                                         \
                  : SW_SUMS_##count                                                                \
-                 : "C"(PtxType<Element>::kName), "r"(int{add}), "n"(int{kTransposeB}),            \
-                   "l"(b.bits()), "l"(a.bits()));                                                 \
+                 : "C"(PtxType<Element>::kName), "r"(int{add}),                                   \
+                   "C"(PtxType<Element>::kSharedOptions), "l"(b.bits()), "l"(a.bits()));          \
   }                                                                                               \
-  template <class Element, bool kTransposeB>                                                      \
+  template <class Element>                                                                        \
   SW_DEVICE void Wgmma(float (&d)[count], const uint32_t (&a)[4], MatrixDescriptor b, bool add) { \
     asm volatile("{.reg .pred add; setp.ne.b32 add, %" #i1                                        \
                  ", 0;"                                                                           \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #count ".%" #count            \
-                 " {" SW_NAMES_##count "}, {%" #i4 ", %" #i5 ", %" #i6 ", %" #i7 "}, %" #i3       \
-                                       ", add, 1, 1, %" #i2 ";}"                                  \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "%" #count " {" SW_NAMES_##count          \
+                 "}, {%" #i4 ", %" #i5 ", %" #i6 ", %" #i7 "}, %" #i3 ", add, %" #i2 ";}"         \
                  : SW_SUMS_##count                                                                \
-                 : "C"(PtxType<Element>::kName), "r"(int{add}), "n"(int{kTransposeB}),            \
-                   "l"(b.bits()), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                    \
+                 : "C"(PtxType<Element>::kName), "r"(int{add}),                                   \
+                   "C"(PtxType<Element>::kRegisterOptions), "l"(b.bits()), "r"(a[0]), "r"(a[1]),  \
+                   "r"(a[2]), "r"(a[3]));                                                         \
   }
 
 SW_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)

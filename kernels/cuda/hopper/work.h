@@ -15,7 +15,7 @@ struct TensorOrigin {
   int32_t token;
   int32_t head;
   int32_t batch;
-  int32_t rewind;  // See PackedOrigin.
+  int32_t rewind;  // See PackedOrigin. PagedBoxes gives these axes other meanings.
 };
 
 // Row r of a tile of queries sees keys first + r to last + r, of those from 0 to below `count`.
@@ -38,9 +38,10 @@ struct Work {
   int32_t queries;      // At least 1.
   int32_t first_key;    // Within the sequence.
   int32_t key_tiles;    // At least 1.
+  int32_t page_list;    // As a Segment's, but at the first page of its KV head.
   VisibleKeys visible;
   TensorOrigin query_origin;
-  TensorOrigin key_origin;
+  TensorOrigin key_origin;  // If paged: a token from the list's first on, and a head in its page.
 };
 
 constexpr int32_t CountTiles(int32_t length, int32_t tile) { return (length + tile - 1) / tile; }
@@ -74,7 +75,8 @@ constexpr Work LocateWork(const Request& request, const Segment& segment, uint32
   const uint32_t in_band = from_end % band_items;
   const uint32_t band_heads =
       std::min<uint32_t>(segment.band_heads, segment.all_heads - later_heads);
-  const uint32_t any_head = segment.all_heads - 1 - later_heads - in_band % band_heads;
+  const uint32_t any_head =
+      request.first_head + segment.all_heads - 1 - later_heads - in_band % band_heads;
   // The tile that lacks rows is the first, as it is the cheapest if causal. It ends with a warp.
   const int32_t spare_rows = (tiles * tile_queries - segment.queries) / kWarpQueries * kWarpQueries;
   const int32_t end_query =
@@ -94,21 +96,67 @@ constexpr Work LocateWork(const Request& request, const Segment& segment, uint32
   work.visible = {.first = near_keys(work.position - request.window_left),
                   .last = near_keys(work.position + request.window_right),
                   .count = segment.keys};
+  const Paging& paging = request.paging;
   work.first_key = work.visible.Begin(0);
-  const int32_t keys = work.visible.End(work.queries) - work.first_key;
-  work.key_tiles = keys > 0 ? CountTiles(keys, tile_keys) : 1;
+  const int32_t end_key = work.visible.End(work.queries);
+  const bool sees_keys = end_key > work.first_key;
+  // No box may reach from one page into the next.
+  if (paging.page_tokens != 0 && sees_keys) work.first_key -= work.first_key % kPagedBoxKeys;
+  work.key_tiles = sees_keys ? CountTiles(end_key - work.first_key, tile_keys) : 1;
 
   work.query_origin = {.token = query, .head = work.head, .batch = work.batch};
   work.key_origin = {
       .token = work.first_key, .head = work.head / request.heads_per_kv_head, .batch = work.batch};
   if (request.packed) {
     work.query_origin = PackedOrigin(work.query_origin, segment.first_query, segment.queries);
+  }
+  if (paging.page_tokens != 0) {
+    work.page_list = segment.page_list + work.key_origin.head / paging.page_heads;
+    work.key_origin.token -= segment.first_key;
+    work.key_origin.head %= paging.page_heads;
+  } else if (request.packed) {
     work.key_origin = PackedOrigin(work.key_origin, segment.first_key, segment.keys);
   }
   // Queries that see nothing still pass through the pipeline, with a tile from outside the tensor.
-  if (keys <= 0) work.key_origin.token = -tile_keys;
+  if (!sees_keys) work.key_origin.token = -tile_keys;
   return work;
 }
+
+// The boxes in which an item's keys, or its values, are loaded from pages. A map of pages has the
+// axes token, head, row and page, with the tokens of a single box.
+//
+// Stale keys behind the last are hidden like any others, but stale values must arrive as zeros. So
+// the map of values starts a box's rows early, and a box is moved along the tokens until its stale
+// rows lie outside the map.
+template <bool kValues>
+class PagedBoxes {
+ public:
+  constexpr PagedBoxes(const Work& work, const Paging& paging, const uint32_t* plan)
+      : numbers_(plan + work.page_list),
+        paging_(paging),
+        first_token_(work.key_origin.token),
+        head_(work.key_origin.head),
+        keys_(first_token_ < 0 ? 0 : work.visible.End(work.queries) - work.first_key) {}
+
+  // The box that starts `key` keys after the item's first.
+  constexpr TensorOrigin At(int32_t key) const {
+    if (key >= keys_) return {.token = kPagedBoxKeys, .head = head_};
+    const uint32_t token = first_token_ + key;
+    const uint32_t entry = token / paging_.page_tokens * paging_.block_pages;
+    const int32_t rows = std::min(keys_ - key, int32_t{kPagedBoxKeys});
+    return {.token = kValues ? kPagedBoxKeys - rows : 0,
+            .head = head_,
+            .batch = static_cast<int32_t>(token % paging_.page_tokens) + (kValues ? rows : 0),
+            .rewind = static_cast<int32_t>(numbers_[entry] - paging_.first_page)};
+  }
+
+ private:
+  const uint32_t* numbers_;
+  Paging paging_;
+  int32_t first_token_;
+  int32_t head_;
+  int32_t keys_;  // Up to the last that a query sees.
+};
 
 }  // namespace sidewarp::kernels::cuda::hopper
 

@@ -5,5 +5,5 @@ sidewarp_library(sidewarp_attention_cases
 
 # Under compute-sanitizer, run it with --gtest_filter='*Quick*/cuda'.
 sidewarp_test(attention_kernel_test
-  SOURCES attention_test.cc cpu_test.cc large_test.cc quick_test.cc random_test.cc
+  SOURCES attention_test.cc cpu_test.cc float8_test.cc large_test.cc quick_test.cc random_test.cc
   LIBRARIES sidewarp_attention_cases sidewarp_device_test hwy::hwy)

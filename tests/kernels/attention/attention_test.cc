@@ -1,10 +1,8 @@
 #include "tests/kernels/attention/attention_test.h"
 
-#include <algorithm>
-#include <iostream>
+#include <map>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "tests/kernels/attention/placement.h"
 
 namespace sidewarp::testing {
@@ -30,6 +28,7 @@ absl::StatusOr<std::vector<Result>> SolveFused(kernels::AttentionKernel& kernel,
   for (const AttentionCase& test : cases) {
     all.push_back({Placement(test)});
     Placed& placed = all.back();
+    SW_RETURN_IF_ERROR(kernel.Check(placed.placement.problem()));
     placed.image = placed.placement.Image();
     SW_ASSIGN_OR_RETURN(placed.base, runner.Upload(placed.image));
     placed.problem = placed.placement.ProblemAt(placed.base);
@@ -65,55 +64,23 @@ AttentionCase SimpleCase(std::string name, DType dtype, int32_t dim, int64_t que
                       .value_dim = dim}};
 }
 
+std::vector<AttentionCase> Draw(uint64_t first_seed, int count,
+                                const std::optional<std::vector<Extra>>& extras) {
+  std::vector<AttentionCase> cases;
+  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
+    DrawInputs(seed, cases.emplace_back(DrawShape(seed, extras.value_or(DrawExtras(seed)))));
+  }
+  return cases;
+}
+
 void AttentionTest::SetUp() {
   DeviceTest::SetUp();
   if (IsSkipped() || HasFatalFailure()) return;
   runner_ = kernels::BlockingRunner::Create(device()).value();
 }
 
-void AttentionTest::TearDown() {
-  for (auto& [reason, names] : refused_) {
-    std::cout << "skipped as refused (" << reason << "): " << absl::StrJoin(names, "; ") << "\n";
-  }
-  if (!refused_.empty() && !accepted_any_) GTEST_SKIP() << "skipped: every case was refused";
-}
-
-bool AttentionTest::Accepts(const AttentionCase& test) {
-  const absl::Status status = device().attention().Check(Placement(test).problem());
-  if (status.ok()) {
-    accepted_any_ = true;
-    return true;
-  }
-  const std::string& backend = device().info().backend;
-  // A GPU has a limit on packed sequences.
-  EXPECT_TRUE(backend != "cpu" && test.packed())
-      << "the " << backend << " backend must take " << Describe(test) << ": " << status;
-  EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument) << status;
-  std::vector<std::string>& names = refused_[std::string(status.message())];
-  if (std::ranges::count(names, test.name) == 0) names.push_back(test.name);
-  return false;
-}
-
 std::vector<Result> AttentionTest::Solve(std::span<const AttentionCase> cases) {
   return SolveFused(device().attention(), *runner_, cases).value();
-}
-
-std::vector<AttentionCase> AttentionTest::Draw(uint64_t first_seed, int count,
-                                               const std::optional<std::vector<Extra>>& extras) {
-  std::vector<AttentionCase> cases;
-  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
-    const std::vector<Extra> wanted = extras.value_or(DrawExtras(seed));
-    std::vector<Extra> kept;
-    for (const Extra extra : wanted) {
-      kept.push_back(extra);
-      if (!Accepts(DrawShape(seed, kept))) kept.pop_back();
-    }
-    AttentionCase test = DrawShape(seed, kept);
-    if ((kept.empty() && !wanted.empty()) || !Accepts(test)) continue;
-    DrawInputs(seed, test);
-    cases.push_back(std::move(test));
-  }
-  return cases;
 }
 
 void AttentionTest::ExpectAccurateAndIndependent(std::span<const AttentionCase> cases) {

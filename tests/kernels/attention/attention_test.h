@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <limits>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,6 +20,9 @@ namespace sidewarp::testing {
 inline constexpr DType kAttentionTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
                                             DType::kFloat8E4M3};
 
+// With fewer, a Hopper card does not multiply in float8.
+inline constexpr int64_t kManyQueries = 256;
+
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 // Runs the cases in one launch for each class, and checks that nothing but outputs is written.
@@ -31,33 +33,25 @@ absl::StatusOr<std::vector<Result>> SolveFused(kernels::AttentionKernel& kernel,
 // One sequence and head, scale 1, without inputs.
 AttentionCase SimpleCase(std::string name, DType dtype, int32_t dim, int64_t queries, int64_t keys);
 
+// A case for each seed, with `extras` or else with random ones.
+std::vector<AttentionCase> Draw(uint64_t first_seed, int count,
+                                const std::optional<std::vector<Extra>>& extras);
+
 class AttentionTest : public DeviceTest {
  protected:
   void SetUp() override;
-  // Lists what was refused, and marks the test as skipped if that was everything.
-  void TearDown() override;
 
   kernels::BlockingRunner& runner() { return *runner_; }
 
-  // Whether the backend takes the case. The test fails if it is one that the backend must take.
-  bool Accepts(const AttentionCase& test);
-
-  // An error of the device, or a stray write, throws and so fails the test.
+  // A refusal, an error of the device or a stray write throws, and so fails the test.
   std::vector<Result> Solve(std::span<const AttentionCase> cases);
   Result Solve(const AttentionCase& test) { return Solve({&test, 1})[0]; }
-
-  // Draws a case for each seed, with `extras` or else with random ones. The extras that the
-  // backend refuses are left out, and so is a case that loses them all.
-  std::vector<AttentionCase> Draw(uint64_t first_seed, int count,
-                                  const std::optional<std::vector<Extra>>& extras);
 
   // Fused, each case must be as accurate as the contract says, and have the bits that it has alone.
   void ExpectAccurateAndIndependent(std::span<const AttentionCase> cases);
 
  private:
   std::optional<kernels::BlockingRunner> runner_;
-  bool accepted_any_ = false;
-  std::map<std::string, std::vector<std::string>> refused_;  // Names of cases, by reason.
 };
 
 }  // namespace sidewarp::testing

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -15,12 +16,11 @@ namespace {
 
 class AttentionLargeTest : public AttentionTest {
  protected:
-  // Adds the case, with the usual scale and random inputs, if the backend takes it.
+  // Adds the case, with the usual scale and random inputs.
   void Add(AttentionCase test, int32_t heads, int32_t kv_heads) {
     test.problem.heads = heads;
     test.problem.kv_heads = kv_heads;
     test.problem.scale = 1 / std::sqrt(static_cast<float>(test.problem.head_dim));
-    if (!Accepts(test)) return;
     DrawInputs(cases_.size(), test);
     cases_.push_back(std::move(test));
   }
@@ -29,19 +29,20 @@ class AttentionLargeTest : public AttentionTest {
 };
 
 TEST_P(AttentionLargeTest, EachOf65536SequencesOfOneTokenGetsItsOwnValue) {
-  constexpr int64_t kSequences = 65536;
-  AttentionCase test = SimpleCase("a batch", DType::kBFloat16, 64, 1, 1);
-  test.problem.batch = kSequences;
-  Add(test, 1, 1);
-  test.name = "packed";
-  test.problem.queries = test.problem.keys = kSequences;
-  test.query_starts.resize(kSequences + 1);
-  std::iota(test.query_starts.begin(), test.query_starts.end(), 0);
-  test.key_starts = test.query_starts;
-  Add(test, 1, 1);
-  for (const AttentionCase& added : cases_) {
-    const std::vector<double> values(added.v.begin(), added.v.end());
-    EXPECT_TRUE(Near(Solve(added).out, values, DType::kBFloat16, 0, 1, 64)) << added.name;
+  AttentionCase batch = SimpleCase("a batch", DType::kBFloat16, 64, 1, 1);
+  batch.problem.batch = 65536;
+  Add(batch, 1, 1);
+  // More than one plan of the mma.sync kernel has room for.
+  constexpr int64_t kPacked = 80000;
+  AttentionCase packed = SimpleCase("packed", DType::kBFloat16, 64, kPacked, kPacked);
+  packed.problem.batch = kPacked;
+  packed.query_starts.resize(kPacked + 1);
+  std::iota(packed.query_starts.begin(), packed.query_starts.end(), 0);
+  packed.key_starts = packed.query_starts;
+  Add(packed, 1, 1);
+  for (const AttentionCase& test : cases_) {
+    const std::vector<double> values(test.v.begin(), test.v.end());
+    EXPECT_TRUE(Near(Solve(test).out, values, DType::kBFloat16, 0, 1, 64)) << test.name;
   }
 }
 
@@ -84,13 +85,39 @@ TEST_P(AttentionLargeTest, ABatchWhoseSplitsOverflowAnyScratchGivesEachItsSoloBi
 
 TEST_P(AttentionLargeTest, TheMeanOf131072OnesIsOne) {
   constexpr int64_t kKeys = 131072;
-  for (const DType dtype : {DType::kFloat8E4M3, DType::kBFloat16}) {
-    AttentionCase test = SimpleCase(std::string(NameOf(dtype)), dtype, 64, 1, kKeys);
-    if (!Accepts(test)) continue;
+  for (const auto& [dtype, queries] : {std::pair<DType, int64_t>{DType::kBFloat16, 1},
+                                       {DType::kFloat8E4M3, 1},
+                                       {DType::kFloat8E4M3, kManyQueries}}) {
+    AttentionCase test = SimpleCase("ones", dtype, 64, queries, kKeys);
     FillInputs(test, 0, 1, 1);
     const Result result = Solve(test);
-    EXPECT_EQ(result.out, std::vector<float>(64, 1)) << test.name;
-    EXPECT_NEAR(result.lse[0], std::log(kKeys), 1e-4) << test.name;
+    EXPECT_EQ(result.out, std::vector<float>(64 * queries, 1)) << Describe(test);
+    EXPECT_NEAR(result.lse[0], std::log(kKeys), 1e-4) << Describe(test);
+  }
+}
+
+// A kernel has no memory but its plan's and what it took at start. Scores for all pairs of these
+// tokens would take 64 GiB.
+TEST_P(AttentionLargeTest, APromptOf131072TokensNeedsNoMoreMemoryThanAShortOne) {
+  constexpr int64_t kTokens = 131072;
+  constexpr int32_t kDim = 16;
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat8E4M3}) {
+    AttentionCase test = SimpleCase("long", dtype, kDim, kTokens, kTokens);
+    test.problem.window_right = 0;
+    const AttentionCase brief = SimpleCase("short", dtype, kDim, 1024, 1024);
+    EXPECT_EQ(device().attention().PlanBytes(Placement(test).problem()),
+              device().attention().PlanBytes(Placement(brief).problem()));
+    if (device().info().is_host) continue;  // It would take minutes.
+
+    // Each query gets the share of its keys that lie in the later half.
+    FillInputs(test, 0, 1, 1);
+    std::fill_n(test.v.begin(), kTokens / 2 * kDim, 0);
+    std::vector<double> shares;
+    for (int64_t seen = 1; seen <= kTokens; ++seen) {
+      shares.insert(shares.end(), kDim,
+                    std::max(1 - 0.5 * kTokens / static_cast<double>(seen), 0.0));
+    }
+    EXPECT_TRUE(Near(Solve(test).out, shares, DType::kBFloat16, 0, 1, kDim)) << Describe(test);
   }
 }
 
@@ -131,7 +158,6 @@ TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
   AttentionCase test = SimpleCase("far apart", DType::kBFloat16, 64, 70, 130);
   test.wants_lse = false;
   Add(test, 2, 1);
-  if (cases_.empty()) return;
   Placement placement(cases_[0]);
   const std::vector<std::byte> image = placement.Image();
   const size_t spacing = kStride * SizeOf(test.problem.dtype);
@@ -159,7 +185,7 @@ TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
   for (int64_t i = 1; i < kCopies; ++i) EXPECT_TRUE(SameBits(result_of(i), result_of(0))) << i;
 }
 
-SW_INSTANTIATE_ON_DEVICES(AttentionLargeTest);
+SW_INSTANTIATE_ON_BACKENDS(AttentionLargeTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

@@ -54,25 +54,40 @@ AttentionCase ToCase(const KnownAnswer& known, DType dtype, int32_t dim) {
   return test;
 }
 
+// Adds queries of zeros behind the case's own, which keep their positions.
+AttentionCase WithManyQueries(AttentionCase test) {
+  kernels::AttentionProblem& problem = test.problem;
+  problem.q_offset = problem.q_offset.value_or(problem.keys - problem.queries);
+  problem.queries = kManyQueries;
+  test.q.resize(kManyQueries * problem.head_dim);
+  return test;
+}
+
 class AttentionQuickTest : public AttentionTest {
  protected:
   // In every type, at dim 1 and padded with zeros to the dims that kernels are tuned for.
   void ExpectAnswer(const KnownAnswer& known) {
-    for (const DType dtype : kAttentionTypes) {
-      for (const int32_t dim : {1, 64, 128, 256}) {
-        const AttentionCase test = ToCase(known, dtype, dim);
-        if (!Accepts(test)) continue;
-        SCOPED_TRACE(Describe(test));
-        std::vector<double> out = Padded(known.out, dim);
-        for (size_t i = 0; i < out.size(); ++i) {
-          if (std::isnan(known.out[i / dim])) out[i] = kNan;
-        }
-        const Result result = Solve(test);
-        EXPECT_TRUE(Near(result.out, out, test.problem.out_dtype(), 0, 1, dim));
-        if (known.lse.empty()) continue;
-        EXPECT_TRUE(Near(result.lse, known.lse, DType::kFloat32, 1e-5, 1, 1));
-      }
+    for (const int32_t dim : {1, 64, 128, 192, 256}) {
+      for (const DType dtype : kAttentionTypes) ExpectAnswer(known, ToCase(known, dtype, dim));
+      if (emulated()) continue;
+      ExpectAnswer(known, WithManyQueries(ToCase(known, DType::kFloat8E4M3, dim)));
     }
+  }
+
+ private:
+  // In the case's first rows.
+  void ExpectAnswer(const KnownAnswer& known, const AttentionCase& test) {
+    SCOPED_TRACE(Describe(test));
+    const int32_t dim = test.problem.value_dim;
+    std::vector<double> out = Padded(known.out, dim);
+    for (size_t i = 0; i < out.size(); ++i) {
+      if (std::isnan(known.out[i / dim])) out[i] = kNan;
+    }
+    Result result = Solve(test);
+    result.out.resize(out.size());
+    result.lse.resize(known.lse.size());
+    EXPECT_TRUE(Near(result.out, out, test.problem.out_dtype(), 0, 1, dim));
+    EXPECT_TRUE(Near(result.lse, known.lse, DType::kFloat32, 1e-5, 1, 1));
   }
 };
 
@@ -187,7 +202,6 @@ TEST_P(AttentionQuickTest, EachRoundModeTreatsTiesItsOwnWay) {
     // The mean of two neighbouring numbers is a tie.
     AttentionCase test = SimpleCase("ties", DType::kBFloat16, 64, 1, 2);
     test.problem.round_mode = mode;
-    if (!Accepts(test)) continue;
     FillInputs(test, 0, 0, 0);
     std::ranges::copy(std::vector{1.0f, 1 + kStep, -1.0f}, test.v.begin());
     std::ranges::copy(std::vector{1 + kStep, 1 + 2 * kStep, -1 - kStep}, test.v.begin() + 64);

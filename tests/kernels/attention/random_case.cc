@@ -56,9 +56,9 @@ class ShapeDraw {
     test_.name = absl::StrCat("seed ", seed);
   }
 
-  AttentionCase Draw() && {
+  AttentionCase Draw(int64_t more_queries) && {
     DrawTypes();
-    DrawSizes();
+    DrawSizes(more_queries);
     if (Has(Extra::kPacked)) Pack();
     DrawLayouts();
     DrawWindow();
@@ -82,7 +82,7 @@ class ShapeDraw {
     }
   }
 
-  void DrawSizes() {
+  void DrawSizes(int64_t more_queries) {
     p_.head_dim = p_.value_dim = random_.OneOf({64, 128});
     if (Has(Extra::kLargeDims)) {
       p_.head_dim = random_.OneOf({192, 256});
@@ -93,7 +93,7 @@ class ShapeDraw {
         *dim = static_cast<int32_t>(random_.Between(1, random_.OneOf({8, 64, 256, 256})));
       }
     }
-    p_.queries = random_.Length();
+    p_.queries = random_.Length() + more_queries;
     p_.keys = random_.OneIn(3) ? p_.queries : random_.Length();
     if (p_.queries <= 8 && random_.OneIn(2)) p_.keys += random_.Between(0, 1500);
     if (random_.OneIn(30)) p_.keys = 0;
@@ -218,8 +218,8 @@ void DrawMaskEntries(Random& random, DType dtype, std::vector<float>& entries) {
 
 }  // namespace
 
-AttentionCase DrawShape(uint64_t seed, std::span<const Extra> extras) {
-  return ShapeDraw(seed, extras).Draw();
+AttentionCase DrawShape(uint64_t seed, std::span<const Extra> extras, int64_t more_queries) {
+  return ShapeDraw(seed, extras).Draw(more_queries);
 }
 
 void DrawInputs(uint64_t seed, AttentionCase& test) {

@@ -33,7 +33,8 @@ enum class Extra : uint8_t {
 inline constexpr int kExtraCount = static_cast<int>(Extra::kRoundMode) + 1;
 
 // A case without its inputs. Of two extras that exclude each other, one is left out.
-AttentionCase DrawShape(uint64_t seed, std::span<const Extra> extras = {});
+AttentionCase DrawShape(uint64_t seed, std::span<const Extra> extras = {},
+                        int64_t more_queries = 0);
 
 // Gives the case random inputs that its types hold exactly.
 void DrawInputs(uint64_t seed, AttentionCase& test);

@@ -82,7 +82,7 @@ TEST_P(AttentionExtrasTest, EachExtraOnce) {
 }
 
 SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(AttentionExtrasTest);
-SW_INSTANTIATE_ON_DEVICES(AttentionRandomTest);
+SW_INSTANTIATE_ON_BACKENDS(AttentionRandomTest);
 
 }  // namespace
 }  // namespace sidewarp::testing

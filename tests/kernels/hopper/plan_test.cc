@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <numeric>
 #include <random>
 #include <set>
 #include <string>
@@ -19,7 +20,8 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr Tiling kTiling = kTilings[1];
+constexpr size_t kTilingIndex = 1;
+constexpr Tiling kTiling = kTilings[kTilingIndex];
 
 AttentionProblem Plain(int64_t batch, int32_t heads, int64_t tokens) {
   return {.dtype = DType::kBFloat16,
@@ -37,26 +39,45 @@ struct Item {
   Work work;
 };
 
-// In the order in which blocks take them.
+// A plan with its memory.
+class WrittenPlan {
+ public:
+  WrittenPlan(std::span<const Task> tasks, size_t most_bytes, int64_t band_bytes)
+      : memory_(most_bytes / sizeof(Request) + 1),
+        plan_(WritePlan(tasks, kTilingIndex, band_bytes,
+                        reinterpret_cast<std::byte*>(memory_.data()))) {
+    EXPECT_LE(plan_.bytes, most_bytes);
+  }
+
+  const uint32_t* words() const { return reinterpret_cast<const uint32_t*>(memory_.data()); }
+  const Request& request(size_t index) const { return plan_.requests[index]; }
+
+  // In the order in which blocks take them.
+  std::vector<Item> Items() const {
+    std::vector<Item> items;
+    for (const Segment& segment : plan_.segments) {
+      while (std::ssize(items) < segment.end_item) {
+        items.push_back({segment, LocateWork(request(segment.request), segment,
+                                             segment.end_item - 1 - items.size(),
+                                             kTiling.tile_queries(), kTiling.tile_keys)});
+      }
+    }
+    return items;
+  }
+
+ private:
+  std::vector<Request> memory_;
+  Plan plan_;
+};
+
 std::vector<Item> ItemsOf(const std::vector<AttentionProblem>& problems, int64_t band_bytes) {
-  std::vector<const AttentionProblem*> pointers;
-  std::vector<Request> requests(problems.size());
+  std::vector<Task> tasks;
   size_t bytes = 0;
   for (const AttentionProblem& problem : problems) {
-    DescribeRequest(problem, requests[pointers.size()]);
-    pointers.push_back(&problem);
-    bytes += PlanBytesOf(problem) - sizeof(Request);
+    AddTasks(problem, tasks);
+    bytes += PlanBytesOf(problem);
   }
-  std::vector<Segment> room(bytes / sizeof(Segment));
-  std::vector<Item> items;
-  for (const Segment& segment : PlanSegments(pointers, kTiling, band_bytes, room.data())) {
-    while (std::ssize(items) < segment.end_item) {
-      items.push_back({segment, LocateWork(requests[segment.request], segment,
-                                           segment.end_item - 1 - items.size(),
-                                           kTiling.tile_queries(), kTiling.tile_keys)});
-    }
-  }
-  return items;
+  return WrittenPlan(tasks, bytes, band_bytes).Items();
 }
 
 class HopperPlanTest : public ::testing::TestWithParam<int> {
@@ -168,6 +189,113 @@ TEST(HopperOrderTest, LongerItemsComeFirstWhenAllHeadsFitTheCache) {
   EXPECT_TRUE(std::ranges::is_sorted(lengths, std::greater()));
 }
 
+// A causal step of caches with 32 query heads on 16 KV heads, so with two pages to a block.
+class PagedStep {
+ public:
+  struct Lengths {
+    int64_t cached;
+    int64_t fresh;
+  };
+
+  explicit PagedStep(const std::vector<Lengths>& caches) {
+    problem = {
+        .step = Plain(std::ssize(caches), 32, 0),
+        .layout = PageLayout::For(DType::kBFloat16, 16, kTiling.head_dim, kTiling.value_dim)};
+    for (const auto& [cached, fresh] : caches) {
+      starts_.push_back(starts_.back() + fresh);
+      std::vector<uint32_t>& pages =
+          pages_.emplace_back(problem.layout.PageIndex(cached + fresh - 1, 15) + 1);
+      std::iota(pages.rbegin(), pages.rend(), 1000 * pages_.size());
+      sequences.push_back({.length = cached, .pages = pages});
+    }
+    problem.step.queries = problem.step.keys = starts_.back();
+    problem.step.query_starts = problem.step.key_starts = starts_;
+    problem.step.kv_heads = 16;
+    problem.step.window_right = 0;
+    problem.sequences = sequences;
+  }
+
+  PagedAttentionProblem problem;
+  std::vector<CachedSequence> sequences;
+
+ private:
+  std::vector<int64_t> starts_ = {0};
+  std::deque<std::vector<uint32_t>> pages_;
+};
+
+TEST(HopperPagesTest, BoxesFindTheRowsThatAnItemSeesAndNoStaleValue) {
+  PagedStep step({{701, 300}});
+  const PageLayout& layout = step.problem.layout;
+  CachedSequence& sequence = step.sequences[0];
+  step.problem.step.window_left = 500;
+  sequence.first_token = 192;
+  sequence.pages = sequence.pages.subspan(layout.PageIndex(sequence.first_token, 0));
+  step.problem.first_kv_head = 7;
+  step.problem.end_kv_head = 9;
+  const WrittenPlan plan({{{step.problem.step, &step.problem}}}, PlanBytesOf(step.problem),
+                         1 << 20);
+  const Paging& paging = plan.request(0).paging;
+  EXPECT_EQ(paging.first_page, std::ranges::min(sequence.pages));
+
+  std::set<int32_t> heads;
+  for (const auto& [segment, work] : plan.Items()) {
+    heads.insert(work.head);
+    ASSERT_LE(work.first_key, work.visible.Begin(0));
+    const int32_t kv_head = work.head / 2;
+    const int32_t end = work.visible.End(work.queries);
+    for (int32_t key = 0; key < work.key_tiles * kTiling.tile_keys; ++key) {
+      const int32_t token = work.first_key + key, in_box = key % kPagedBoxKeys;
+      const TensorOrigin k = PagedBoxes<false>(work, paging, plan.words()).At(key - in_box);
+      const TensorOrigin v = PagedBoxes<true>(work, paging, plan.words()).At(key - in_box);
+      ASSERT_EQ(v.token + in_box < kPagedBoxKeys, token < end) << token;
+      if (token >= end) continue;
+      const auto place = [&](const TensorOrigin& at, int32_t early_rows) {
+        return std::tuple(paging.first_page + at.rewind, at.head,
+                          at.batch + at.token + in_box - early_rows);
+      };
+      const std::tuple expected(
+          sequence.pages[layout.PageIndex(token - sequence.first_token, kv_head)],
+          kv_head % layout.page_heads, token % layout.page_tokens);
+      ASSERT_EQ(place(k, 0), expected) << token;
+      ASSERT_EQ(place(v, kPagedBoxKeys), expected) << token;
+    }
+  }
+  EXPECT_THAT(heads, ::testing::ElementsAre(14, 15, 16, 17));
+}
+
+TEST(HopperPagesTest, OnlyLongStepsAreTakenWhateverTheirRangeOfHeads) {
+  const auto takes = [](const std::vector<PagedStep::Lengths>& caches) {
+    PagedStep step(caches);
+    const bool whole = CheckLimits(step.problem).ok();
+    step.problem.end_kv_head = 1;
+    EXPECT_EQ(CheckLimits(step.problem).ok(), whole);
+    return whole;
+  };
+  EXPECT_TRUE(takes({{0, 32768}}));
+  EXPECT_TRUE(takes({{0, 100}}));
+  EXPECT_TRUE(takes({{100000, 512}}));
+  EXPECT_TRUE(takes({{0, 2000}, {900, 1}, {40, 1}}));
+  EXPECT_FALSE(takes({{1024, 1}}));
+  EXPECT_FALSE(takes({{1024, 16}}));
+  EXPECT_FALSE(takes({{100000, 128}})) << "it would leave most of the GPU idle";
+  EXPECT_FALSE(takes({{0, 200}, {2000, 1}})) << "the decode is most of the tiles";
+
+  PagedStep float8({{0, 1000}});
+  float8.problem.layout.dtype = DType::kFloat8E4M3;
+  EXPECT_FALSE(CheckLimits(float8.problem).ok());
+}
+
+TEST(HopperLimitsTest, Float8NeedsOneLongSequence) {
+  AttentionProblem problem = Plain(2, 1, kMinFloat8Queries + 1);
+  problem.dtype = DType::kFloat8E4M3;
+  const int64_t one_long[] = {0, 1, problem.queries}, both_short[] = {0, 2, problem.queries};
+  problem.query_starts = problem.key_starts = one_long;
+  EXPECT_EQ(CheckLimits(problem), absl::OkStatus());
+  problem.query_starts = both_short;
+  EXPECT_THAT(CheckLimits(problem).message(),
+              HasSubstr("queries is 255; the hopper backend takes float8 from 256 on"));
+}
+
 TEST(HopperLimitsTest, APlanDoesNotGrowWithBatchOrHeads) {
   const AttentionProblem huge = Plain(65536, 128, 1);
   EXPECT_EQ(CheckLimits(huge), absl::OkStatus());
@@ -182,7 +310,7 @@ TEST(HopperLimitsTest, ARefusalNamesTheFieldItsValueAndTheRule) {
     EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument);
     EXPECT_THAT(status.message(), HasSubstr(message));
   };
-  expect_refusal("dtype is float32; the hopper backend takes float16 and bfloat16",
+  expect_refusal("dtype is float32; the hopper backend takes float16, bfloat16 and float8",
                  [](auto& p) { p.dtype = DType::kFloat32; });
   expect_refusal("head_dim is 20; the hopper backend takes multiples of 8",
                  [](auto& p) { p.head_dim = 20; });

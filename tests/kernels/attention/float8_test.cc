@@ -1,0 +1,90 @@
+// float8 with so many queries that a Hopper card also multiplies in it.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "tests/kernels/attention/attention_test.h"
+
+namespace sidewarp::testing {
+namespace {
+
+using AttentionFloat8Test = AttentionTest;
+
+AttentionCase DrawFloat8(uint64_t seed, std::vector<Extra> extras) {
+  // These would send the case to the kernel that the other tests cover.
+  for (const Extra extra : {Extra::kFloat32, Extra::kAnyDims, Extra::kAnyGaps}) {
+    std::erase(extras, extra);
+  }
+  extras.push_back(Extra::kFloat8);
+  AttentionCase test = DrawShape(seed, extras, kManyQueries);
+  DrawInputs(seed, test);
+  return test;
+}
+
+TEST_P(AttentionFloat8Test, EachExtraAloneAndMixesOfThem) {
+  std::vector<AttentionCase> cases;
+  for (int seed = 0; seed < 3 * kExtraCount; ++seed) {
+    const std::vector<Extra> alone = {static_cast<Extra>(seed)};
+    cases.push_back(DrawFloat8(7000 + seed, seed < kExtraCount ? alone : DrawExtras(seed)));
+  }
+  ExpectAccurateAndIndependent(cases);
+}
+
+TEST_P(AttentionFloat8Test, DimsBetweenTheTunedOnes) {
+  std::vector<AttentionCase> cases;
+  for (const auto& [head_dim, value_dim] :
+       {std::pair(32, 32), {80, 80}, {224, 224}, {16, 144}, {144, 48}, {64, 256}}) {
+    AttentionCase& test =
+        cases.emplace_back(SimpleCase("dims", DType::kFloat8E4M3, head_dim, kManyQueries, 140));
+    test.problem.heads = 2;
+    test.problem.value_dim = value_dim;
+    test.problem.scale = 0.1F;
+    DrawInputs(head_dim, test);
+  }
+  ExpectAccurateAndIndependent(cases);
+}
+
+// More tiles than a GPU has processors, so that each goes from one with NaNs to one without.
+TEST_P(AttentionFloat8Test, NansInOtherProblemsHaveNoEffect) {
+  AttentionCase clean = SimpleCase("clean", DType::kFloat8E4M3, 16, kManyQueries + 1, 130);
+  clean.problem.heads = 64;
+  clean.problem.window_right = 0;
+  DrawInputs(0, clean);
+  AttentionCase spoiled = clean;
+  spoiled.problem.keys = 400;
+  FillInputs(spoiled, kNan, kNan, kNan);
+  const Result result = Solve(std::vector{spoiled, clean})[1];
+  ExpectAccurate(clean, result);
+  EXPECT_TRUE(SameBits(result, Solve(clean)));
+}
+
+// A sum that drops its low bits falls behind when all its terms have one sign.
+TEST_P(AttentionFloat8Test, ValuesOfOneSignOverALongContext) {
+  AttentionCase test = SimpleCase("positive", DType::kFloat8E4M3, 16, kManyQueries, 8192);
+  test.problem.scale = 0.25F;
+  DrawInputs(0, test);
+  for (float& value : test.v) value = std::abs(value);
+  ExpectAccurate(test, Solve(test));
+}
+
+// Each small weight is below what float8 can hold beside the large one. Together they are a sixth.
+TEST_P(AttentionFloat8Test, ALongTailCountsBesideOneHeavyKey) {
+  constexpr int64_t kKeys = 91136;
+  constexpr float kHeavyScore = 13;
+  for (const int64_t heavy : {int64_t{0}, kKeys / 2}) {
+    AttentionCase test = SimpleCase("tail", DType::kFloat8E4M3, 16, kManyQueries, kKeys);
+    test.problem.scale = 1.0F / 16;
+    FillInputs(test, 1, 0, 1);
+    std::fill_n(test.k.begin() + heavy * 16, 16, kHeavyScore);
+    std::fill_n(test.v.begin() + heavy * 16, 16, 0);
+    const double share = (kKeys - 1) / (kKeys - 1 + std::exp(kHeavyScore));
+    EXPECT_TRUE(Near(Solve(test).out, std::vector(test.q.size(), share), DType::kBFloat16,
+                     0.01 * share, 1, 16));
+  }
+}
+
+SW_INSTANTIATE_ON_BACKENDS(AttentionFloat8Test);
+
+}  // namespace
+}  // namespace sidewarp::testing
