@@ -1,10 +1,9 @@
 #include "kernels/cuda/cuda_device.h"
 
-#include <cuda.h>
-
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/hopper/attention.h"
 #include "kernels/cuda/lookup/lookup.h"
 #include "kernels/cuda/mma/backend.h"
@@ -98,15 +97,12 @@ absl::Status Opened(cudaError_t error, std::string_view field) {
 
 // Only the driver knows, and a client's word for it would not do.
 absl::StatusOr<size_t> SizeOfAllocation(void* data) {
-  void* function = nullptr;
-  SW_RETURN_IF_ERROR(ToStatus(
-      cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &function, 12000, cudaEnableDefault),
-      "finding cuMemGetAddressRange"));
+  SW_ASSIGN_OR_RETURN(const auto get_range,
+                      FindDriverFunction<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange"));
   CUdeviceptr base = 0;
   size_t size = 0;
   const auto address = reinterpret_cast<CUdeviceptr>(data);
-  if (function == nullptr || reinterpret_cast<decltype(&cuMemGetAddressRange)>(function)(
-                                 &base, &size, address) != CUDA_SUCCESS) {
+  if (get_range(&base, &size, address) != CUDA_SUCCESS) {
     return absl::InternalError("the driver did not tell the size of imported memory");
   }
   return base + size - address;

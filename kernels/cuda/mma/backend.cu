@@ -1,11 +1,10 @@
-#include <cuda.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
 
 #include "kernels/allocation.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/mma/backend.h"
 #include "kernels/cuda/mma/ptx.cuh"
 // The primitives come before the kernel that is written on them.
@@ -111,11 +110,8 @@ absl::StatusOr<Launcher> Launcher::Create(const cuda::Gpu& gpu) {
   Launcher launcher;
   launcher.gpu_ = gpu;
   SW_ASSIGN_OR_RETURN(launcher.scratch_, gpu.AllocateFilled(sizeof(Scratch)));
-  SW_RETURN_IF_ERROR(ToStatus(cudaGetDriverEntryPointByVersion(
-                                  "cuLaunchKernelEx", reinterpret_cast<void**>(&launcher.launch_),
-                                  12000, cudaEnableDefault),
-                              kLoading));
-  if (launcher.launch_ == nullptr) return absl::InternalError("the driver lacks cuLaunchKernelEx");
+  SW_ASSIGN_OR_RETURN(launcher.launch_,
+                      cuda::FindDriverFunction<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx"));
   cudaFuncAttributes built{};
   SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&built, UploadKernel), kLoading));
   launcher.has_hopper_launches_ = built.ptxVersion >= 90;

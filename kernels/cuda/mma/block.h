@@ -17,20 +17,24 @@ SW_WAVE_FN const std::byte* PlanOf(const Arguments& arguments) {
   return arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
 }
 
-// Copies the block's segment to shared memory, all of it in one round of loads.
+// Copies the block's segment to shared memory, a piece to a lane.
 SW_WAVE_FN void FetchSegment(const Arguments& arguments, Segment& segment) {
-  static_assert(sizeof(Segment) <= wave::kWaveSize * sizeof(Words));
+  constexpr int kSequencePieces = sizeof(SequenceFields) / sizeof(Words);
+  constexpr int kPieces = sizeof(Segment) / sizeof(Words);
+  static_assert(kPieces <= wave::kWaveSize);
   if (arguments.plan != nullptr) WaitForEarlierLaunch();
-  if (ThreadIndex() < wave::kWaveSize) {
-    const Segment* all = &As<Segment>(PlanOf(arguments) + arguments.segments_at);
-    const Segment* own =
+  if (const int piece = ThreadIndex(); piece < wave::kWaveSize) {
+    const auto* all = &As<SequenceFields>(PlanOf(arguments) + arguments.segments_at);
+    const SequenceFields* own =
         all + (arguments.blocks_each.value != 0
                    ? arguments.blocks_each.Into(wave::BlockIndex())
                    : wave::FindOwner(all, arguments.segment_count, wave::BlockIndex()));
-    if (ThreadIndex() < static_cast<int>(sizeof(Segment) / sizeof(Words))) {
-      reinterpret_cast<Words*>(&segment)[ThreadIndex()] =
-          reinterpret_cast<const Words*>(own)[ThreadIndex()];
-    }
+    const uint32_t problem_at =
+        arguments.problem_at != Arguments::kSeveral ? arguments.problem_at : own->problem_at;
+    const Words* from = piece < kSequencePieces ? reinterpret_cast<const Words*>(own) + piece
+                                                : &As<Words>(PlanOf(arguments) + problem_at) +
+                                                      (piece - kSequencePieces);
+    if (piece < kPieces) reinterpret_cast<Words*>(&segment)[piece] = *from;
   }
   wave::BlockBarrier();
 }

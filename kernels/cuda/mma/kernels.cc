@@ -48,33 +48,31 @@ Strided InBytes(const HeadTensor<Pointer>& tensor, DType dtype) {
   return InBytes(tensor.data, dtype, tensor.batch_stride, tensor.token_stride, tensor.head_stride);
 }
 
-// What all sequences of a problem have in common.
+// What holds for all sequences of a problem.
 Segment DescribeProblem(const AttentionProblem& problem) {
   const AttentionMask mask = problem.mask.value_or(AttentionMask{});
-  return {.kv_heads = Divisor::Of(problem.kv_heads),
-          .group = Divisor::Of(problem.heads / problem.kv_heads),
-          .head_dim = problem.head_dim,
-          .value_dim = problem.value_dim,
-          .scale = problem.scale,
-          .softcap = problem.softcap,
-          .key_scale = 1,
-          .value_scale = problem.value_scale,
-          .q = InBytes(problem.q, problem.dtype),
-          .k = InBytes(problem.k, problem.dtype),
-          .v = InBytes(problem.v, problem.dtype),
-          .out = InBytes(problem.out, problem.out_dtype()),
-          .lse = InBytes(problem.lse, DType::kFloat32, problem.heads * problem.queries, 1,
-                         problem.queries),
-          .mask = InBytes(mask.data, mask.dtype, mask.batch_stride, mask.query_stride,
-                          mask.head_stride),
-          .mask_key_stride = mask.key_stride * static_cast<int64_t>(SizeOf(mask.dtype)),
-          .alibi_slopes = problem.alibi_slopes.value_or(nullptr),
-          .sinks = problem.sinks.value_or(nullptr),
-          .dtype = problem.dtype,
-          .stored_dtype = problem.dtype,
-          .out_dtype = problem.out_dtype(),
-          .mask_dtype = mask.dtype,
-          .round_mode = problem.round_mode};
+  return {{.scale = problem.scale, .key_scale = 1, .value_scale = problem.value_scale},
+          {.kv_heads = Divisor::Of(problem.kv_heads),
+           .group = Divisor::Of(problem.heads / problem.kv_heads),
+           .head_dim = problem.head_dim,
+           .value_dim = problem.value_dim,
+           .softcap = problem.softcap,
+           .q = InBytes(problem.q, problem.dtype),
+           .k = InBytes(problem.k, problem.dtype),
+           .v = InBytes(problem.v, problem.dtype),
+           .out = InBytes(problem.out, problem.out_dtype()),
+           .lse = InBytes(problem.lse, DType::kFloat32, problem.heads * problem.queries, 1,
+                          problem.queries),
+           .mask = InBytes(mask.data, mask.dtype, mask.batch_stride, mask.query_stride,
+                           mask.head_stride),
+           .mask_key_stride = mask.key_stride * static_cast<int64_t>(SizeOf(mask.dtype)),
+           .alibi_slopes = problem.alibi_slopes.value_or(nullptr),
+           .sinks = problem.sinks.value_or(nullptr),
+           .dtype = problem.dtype,
+           .stored_dtype = problem.dtype,
+           .out_dtype = problem.out_dtype(),
+           .mask_dtype = mask.dtype,
+           .round_mode = problem.round_mode}};
 }
 
 void SetLengths(const AttentionProblem& problem, int64_t queries, int64_t keys, Segment& segment) {
@@ -96,10 +94,8 @@ Segment DescribeSequence(const AttentionProblem& problem, Segment segment, size_
   const int64_t first_key = problem.key_starts[sequence];
   SetLengths(problem, problem.query_starts[sequence + 1] - first_query,
              cached + problem.key_starts[sequence + 1] - first_key, segment);
-  for (Strided* tensor : {&segment.q, &segment.out, &segment.lse}) {
-    if (tensor->data != nullptr) tensor->data += first_query * tensor->token_stride;
-  }
-  for (Strided* tensor : {&segment.k, &segment.v}) tensor->data += first_key * tensor->token_stride;
+  segment.first_query = static_cast<int32_t>(first_query);
+  segment.first_key = static_cast<int32_t>(first_key);
   return segment;
 }
 
@@ -125,7 +121,8 @@ class MmaAttention final : public AttentionKernel {
   }
 
   size_t PlanBytes(const AttentionProblem& problem) const override {
-    return sizeof(Segment) * (problem.packed() ? std::min(problem.batch, kMaxSegments) : 1);
+    return sizeof(ProblemFields) +
+           sizeof(SequenceFields) * (problem.packed() ? std::min(problem.batch, kMaxSegments) : 1);
   }
 
   absl::Status Launch(std::span<const AttentionProblem* const> problems, const PlanMemory& plan,
@@ -154,7 +151,8 @@ class MmaAttention final : public AttentionKernel {
 
  private:
   // A packed problem with more takes the plan in turns. Each of its sequences is cut by itself.
-  static constexpr int64_t kMaxSegments = PlanMemory::kProblemBytes / sizeof(Segment);
+  static constexpr int64_t kMaxSegments =
+      (PlanMemory::kProblemBytes - sizeof(ProblemFields)) / sizeof(SequenceFields);
 
   Planner planner_;
 };
@@ -174,9 +172,9 @@ class MmaPagedAttention final : public PagedAttentionKernel {
   }
 
   size_t PlanBytes(const PagedAttentionProblem& problem) const override {
-    size_t bytes = 0;
+    size_t bytes = sizeof(ProblemFields) + alignof(ProblemFields);
     for (const CachedSequence& sequence : problem.sequences) {
-      bytes += 2 * sizeof(Segment) + sequence.pages.size_bytes();
+      bytes += 2 * sizeof(SequenceFields) + sequence.pages.size_bytes();
     }
     return bytes;
   }
@@ -207,8 +205,8 @@ class MmaPagedAttention final : public PagedAttentionKernel {
       segment.scale *= sequence.key_scale;
       segment.key_scale = sequence.key_scale;
       segment.value_scale = sequence.value_scale;
-      segment.pages.first_token = static_cast<int32_t>(sequence.first_token);
-      segment.pages.numbers_at = planner_.AddPageNumbers(sequence.pages);
+      segment.first_paged_token = static_cast<int32_t>(sequence.first_token);
+      segment.page_numbers_at = planner_.AddPageNumbers(sequence.pages);
       planner_.Add(segment);
     }
     planner_.EndProblem(problem.first_kv_head, std::min(problem.end_kv_head, layout.kv_heads));

@@ -90,9 +90,9 @@ class KeyLoader {
     if (entry < kListedTiles && key < work.keys.end) {
       shared.tiles[C::WarpShare()][entry] =
           segment.pages.pool != nullptr
-              ? FindInPages(plan, segment.pages, work.kv_head, key)
-              : KeyAndValue{segment.k.At(work.sequence, key, work.kv_head),
-                            segment.v.At(work.sequence, key, work.kv_head)};
+              ? FindInPages(plan, segment, work.kv_head, key)
+              : KeyAndValue{segment.k.At(work.sequence, segment.first_key + key, work.kv_head),
+                            segment.v.At(work.sequence, segment.first_key + key, work.kv_head)};
     }
     Team<C>::Barrier();
   }

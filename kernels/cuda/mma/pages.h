@@ -12,13 +12,14 @@
 namespace sidewarp::kernels::mma {
 
 // REQUIRES: `token` has a page.
-SW_WAVE_FN KeyAndValue FindInPages(const std::byte* plan, const Pages& pages, int kv_head,
+SW_WAVE_FN KeyAndValue FindInPages(const std::byte* plan, const Segment& segment, int kv_head,
                                    int token) {
-  const int since = token - pages.first_token;
+  const Pages& pages = segment.pages;
+  const int since = token - segment.first_paged_token;
   const int block = pages.page_tokens.Into(since);
   const int page = pages.page_heads.Into(kv_head);
   const uint32_t number =
-      (&As<uint32_t>(plan + pages.numbers_at))[block * pages.block_pages + page];
+      (&As<uint32_t>(plan + segment.page_numbers_at))[block * pages.block_pages + page];
   const int row = since - block * pages.page_tokens.value;
   const int head_rows = (kv_head - page * pages.page_heads.value) * pages.page_tokens.value;
   const int head_at = head_rows * (pages.key_row_bytes + pages.value_row_bytes);
@@ -77,8 +78,9 @@ SW_WAVE_FN void Append(const std::byte* plan, const Segment& segment, DType stor
     bytes = BytesInPiece(dim * element_bytes, piece);
     const Strided& source = fresh.is_value ? segment.v : segment.k;
     const int in_row = piece * kPieceBytes;
-    fresh.words =
-        ReadPiece(source.At(0, fresh.token - segment.stored_keys, kv_head) + in_row, bytes);
+    fresh.words = ReadPiece(
+        source.At(0, segment.first_key + (fresh.token - segment.stored_keys), kv_head) + in_row,
+        bytes);
     return fresh;
   };
 
@@ -89,7 +91,7 @@ SW_WAVE_FN void Append(const std::byte* plan, const Segment& segment, DType stor
   meanwhile();
 #pragma unroll 1
   while (i < count) {
-    const KeyAndValue rows = FindInPages(plan, segment.pages, kv_head, fresh.token);
+    const KeyAndValue rows = FindInPages(plan, segment, kv_head, fresh.token);
     if (float8) {
       const float scale = fresh.is_value ? segment.value_scale : segment.key_scale;
       fresh.words = Quantize(fresh.words, segment.dtype, scale);

@@ -39,11 +39,9 @@ struct Strided {
   int64_t head_stride;
 };
 
-// PageLayout, and where one sequence's pages are.
+// PageLayout, and where the pages are.
 struct Pages {
-  std::byte* pool;      // Null if there are no pages, and all keys are in k and v.
-  uint32_t numbers_at;  // In bytes from the start of the plan.
-  int32_t first_token;
+  std::byte* pool;  // Null if there are no pages, and all keys are in k and v.
   Divisor page_tokens;
   Divisor page_heads;
   int32_t block_pages;
@@ -61,9 +59,9 @@ struct KeyRange {
   int32_t end;
 };
 
-// One sequence, or several of one length. It is complete, so that a block needs one read to know
-// its job. An item is a tile of rows of one KV head, and has a block for each of its splits.
-struct alignas(16) Segment {
+// Of one sequence, or of several of one length. An item is a tile of rows of one KV head, and has a
+// block for each of its splits.
+struct alignas(16) SequenceFields {
   // The keys that the window shows a query. Both ends rise with the query.
   constexpr KeyRange Window(int query) const {
     return {Clamp(query + window.begin, 0, keys), Clamp(query + window.end, 0, keys)};
@@ -73,11 +71,8 @@ struct alignas(16) Segment {
   int32_t queries;
   int32_t keys;
   int32_t stored_keys;  // The keys from here on are in k and v, and have yet to be appended.
-  int32_t first_kv_head;
-  Divisor kv_heads;  // From the first on.
-  Divisor group;     // Query heads to a KV head.
-  int32_t head_dim;
-  int32_t value_dim;
+  int32_t first_query;  // Where its tokens start in packed tensors.
+  int32_t first_key;
   Divisor row_tiles;
   Divisor splits;
   // If split: where in the Scratch its items' counters and its blocks' partial results start.
@@ -87,9 +82,22 @@ struct alignas(16) Segment {
   KeyRange window;   // Of query 0, reaching beyond the keys.
   int64_t position;  // Of query 0.
   float scale;       // Includes key_scale.
-  float softcap;
   float key_scale;
   float value_scale;
+
+  int32_t first_paged_token;
+  uint32_t page_numbers_at;  // In bytes from the start of the plan.
+  uint32_t problem_at;       // Likewise.
+};
+
+// What all sequences of a problem have in common.
+struct alignas(16) ProblemFields {
+  int32_t first_kv_head;
+  Divisor kv_heads;  // From the first on.
+  Divisor group;     // Query heads to a KV head.
+  int32_t head_dim;
+  int32_t value_dim;
+  float softcap;
 
   Strided q, k, v, out;
   Strided lse, mask;  // Their data may be null.
@@ -109,6 +117,10 @@ struct alignas(16) Segment {
   bool whole_pieces;
 };
 
+// All that a block has to know.
+struct Segment : SequenceFields, ProblemFields {};
+static_assert(sizeof(Segment) == sizeof(SequenceFields) + sizeof(ProblemFields));
+
 // The floats that a block of a split item leaves: for each row, its values in whole quads, and
 // then a quad with the softmax's totals.
 constexpr int PartialRowFloats(int value_dim) { return (value_dim + 3) / 4 * 4 + 4; }
@@ -123,15 +135,17 @@ struct Scratch {
   alignas(16) float partials[kPartialFloats];
 };
 
-// The kernels' argument. A plan is lists of page numbers and of Segments. A small one travels in
-// the argument itself, so that nothing has to be copied before the launch.
+// The kernels' argument. A plan is page numbers and the two parts of Segments. A small one travels
+// in the argument itself, so that nothing has to be copied before the launch.
 struct Arguments {
   static constexpr size_t kInlineBytes = 16 << 10;  // Where copying becomes as fast.
+  static constexpr uint32_t kSeveral = ~0U;
 
   const std::byte* plan;  // In device memory, or null for inline_plan.
   Scratch* scratch;
-  FinishSignal finish;  // Of an item that is no cluster, only the block that writes it counts.
-  uint32_t segments_at;
+  FinishSignal finish;   // Of an item that is no cluster, only the block that writes it counts.
+  uint32_t problem_at;   // If all segments have the same, which spares a load. Otherwise kSeveral.
+  uint32_t segments_at;  // Their SequenceFields.
   int32_t segment_count;
   Divisor blocks_each;  // If all segments have as many, which spares the search. Otherwise 0.
   int32_t first_item;   // Other than 0 where one segment takes several launches.

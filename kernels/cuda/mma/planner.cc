@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -59,12 +60,15 @@ void Planner::Begin(const PlanMemory& memory) {
   }
 }
 
-uint32_t Planner::AddPageNumbers(std::span<const uint32_t> numbers) {
-  const size_t at = bytes_;
-  std::ranges::copy(numbers, reinterpret_cast<uint32_t*>(memory_.host + at));
-  bytes_ += numbers.size_bytes();
+template <class T>
+uint32_t Planner::Write(std::span<const T> values) {
+  const size_t at = (bytes_ + alignof(T) - 1) / alignof(T) * alignof(T);
+  std::ranges::copy(values, reinterpret_cast<T*>(memory_.host + at));
+  bytes_ = at + values.size_bytes();
   return static_cast<uint32_t>(at);
 }
+
+uint32_t Planner::AddPageNumbers(std::span<const uint32_t> numbers) { return Write(numbers); }
 
 void Planner::Add(const Segment& segment, int32_t sequences) {
   const int32_t new_tokens = segment.keys - segment.stored_keys;
@@ -92,14 +96,19 @@ void Planner::Add(const Segment& segment, int32_t sequences) {
 }
 
 void Planner::EndProblem(int32_t first_kv_head, int32_t end_kv_head) {
+  const Divisor kv_heads = Divisor::Of(end_kv_head - first_kv_head);
+  std::optional<uint32_t> problem_at;
   for (Queue* queue : {&appends_, &decodes_, &prompts_}) {
     const std::span<Entry> entries = std::span(queue->entries).subspan(queue->ended);
     queue->ended = queue->entries.size();
     if (queue != &appends_) Split(entries, kTilings[queue->kernel]);
     for (Entry& entry : entries) {
-      entry.items = entry.items / entry.segment.kv_heads.value * (end_kv_head - first_kv_head);
+      entry.items = entry.items / entry.segment.kv_heads.value * kv_heads.value;
       entry.segment.first_kv_head = first_kv_head;
-      entry.segment.kv_heads = Divisor::Of(end_kv_head - first_kv_head);
+      entry.segment.kv_heads = kv_heads;
+      const ProblemFields& common = entry.segment;
+      if (!problem_at) problem_at = Write(std::span(&common, 1));
+      entry.segment.problem_at = *problem_at;
     }
   }
 }
@@ -145,17 +154,19 @@ void Planner::WriteRuns(Queue& queue) {
     segment.first_block = static_cast<int32_t>(runs_.back().blocks);
     segment.first_counter = static_cast<int32_t>(runs_.back().counters);
     segment.first_partial = static_cast<int32_t>(runs_.back().partial_floats);
-    std::memcpy(memory_.host + bytes_, &segment, sizeof segment);
-    bytes_ += sizeof segment;
+    Write<SequenceFields>({static_cast<SequenceFields*>(&segment), 1});
 
     for (int64_t done = 0; done < entry.items;) {
       if (done > 0) runs_.push_back(fresh);
       Run& run = runs_.back();
       const int64_t items = std::min(entry.items - done, room_in(run));
       const int64_t blocks = items * segment.splits.value;
-      run.blocks_each = run.segments == 0 || run.blocks_each == blocks ? blocks : 0;
-      run.splits =
-          run.segments == 0 || run.splits == segment.splits.value ? segment.splits.value : 0;
+      const auto note = [&](auto& common, auto own, auto otherwise) {
+        common = run.segments == 0 || common == own ? own : otherwise;
+      };
+      note(run.blocks_each, blocks, 0);
+      note(run.splits, segment.splits.value, 0);
+      note(run.problem_at, segment.problem_at, Arguments::kSeveral);
       ++run.segments;
       run.first_item = static_cast<int32_t>(done);
       run.items += items;
@@ -175,7 +186,7 @@ bool Planner::FitsClusters(const Run& run) const {
 }
 
 absl::Status Planner::Launch(Stream& stream) {
-  bytes_ = DivideUp(static_cast<int64_t>(bytes_), alignof(Segment)) * alignof(Segment);
+  bytes_ = Write<SequenceFields>({});  // Aligns it.
   for (Queue* queue : {&appends_, &decodes_, &prompts_}) WriteRuns(*queue);
 
   Upload upload;
@@ -191,6 +202,7 @@ absl::Status Planner::Launch(Stream& stream) {
     arguments.plan = memory_.device;
   }
   for (const Run& run : runs_) {
+    arguments.problem_at = run.problem_at;
     arguments.segments_at = run.segments_at;
     arguments.segment_count = run.segments;
     arguments.blocks_each =

@@ -85,12 +85,16 @@ class Planner {
     int32_t first_item = 0;
     int64_t blocks_each = 0;  // 0 if its segments differ.
     int32_t splits = 0;       // Likewise.
+    uint32_t problem_at = 0;  // As in Arguments.
     int64_t items = 0;
     int64_t blocks = 0;
     int64_t counters = 0;
     int64_t partial_floats = 0;
   };
 
+  // Returns where in the plan it has put them.
+  template <class T>
+  uint32_t Write(std::span<const T> values);
   static void Split(std::span<Entry> entries, const Tiling& tiling);
   void WriteRuns(Queue& queue);
   bool FitsClusters(const Run& run) const;

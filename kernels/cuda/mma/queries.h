@@ -15,6 +15,7 @@ SW_WAVE_FN void LoadQueries(const Work& work, int rows, Shared<C>& shared) {
   constexpr int kPieces = Shared<C>::QueryTile::kPieces;
   const Segment& segment = shared.segment;
   const Strided q = segment.q;
+  const int first_query = segment.first_query;
   const Divisor group = segment.group;
   const bool one_byte = C::kFloat8 && segment.dtype == DType::kFloat8E4M3;
   const int row_bytes = segment.head_dim * (one_byte ? 1 : C::kOperandBytes);
@@ -24,7 +25,8 @@ SW_WAVE_FN void LoadQueries(const Work& work, int rows, Shared<C>& shared) {
     const int query = group.Into(work.first_row + row);
     const int head = (work.kv_head - query) * group.value + work.first_row + row;
     const int in_row = piece * kPieceBytes;
-    copy(shared.start.queries.Piece(row, piece), q.At(work.sequence, query, head) + in_row,
+    copy(shared.start.queries.Piece(row, piece),
+         q.At(work.sequence, first_query + query, head) + in_row,
          row < rows ? BytesInPiece(row_bytes, piece) : 0);
   };
   if (C::kTall && q.IsAligned(kPieceBytes)) {

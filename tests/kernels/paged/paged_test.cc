@@ -233,9 +233,11 @@ TEST_P(PagedTest, RaggedDecodesKeepTheirBitsWhenFused) {
   // So many that their plan is too large for a kernel's arguments.
   std::vector<PagedCase> cases;
   for (int i = 0; i < Fewer(96); ++i) {
+    std::vector<Step> steps(12, {i});
+    steps[0] = {i * i * 37 % 900, 1 + i % 4};
     const int32_t kv_heads = 1 + i % 2;
     const Heads heads = {kv_heads * (1 + i % 7), kv_heads, 64, 64 - i % 3 * 8};
-    cases.push_back(Steps(kBFloat16, heads, {{i * i * 37 % 900, 1 + i % 4}, {i}, {2}, {0}}));
+    cases.push_back(StepsOf(kBFloat16, heads, steps));
     if (i % 3 == 0) cases.back().whole.problem.softcap = 2;
     if (i % 5 == 0) cases.back().whole.problem.window_left = 200;
   }

@@ -19,7 +19,7 @@ class MmaPlannerTest : public ::testing::Test {
     int first_item;
     bool copied;
     bool signals;
-    std::vector<Segment> segments;
+    std::vector<SequenceFields> segments;
   };
 
   Backend Recorder() {
@@ -27,11 +27,11 @@ class MmaPlannerTest : public ::testing::Test {
             .launch = [this](const Upload& upload, const Grid& grid, const Arguments& arguments,
                              Stream&) {
               std::copy_n(upload.from, upload.bytes, upload.to);
-              std::vector<Segment> segments(arguments.segment_count);
+              std::vector<SequenceFields> segments(arguments.segment_count);
               const std::byte* plan =
                   arguments.plan != nullptr ? arguments.plan : arguments.inline_plan;
               std::memcpy(segments.data(), plan + arguments.segments_at,
-                          segments.size() * sizeof(Segment));
+                          segments.size() * sizeof(SequenceFields));
               launches_.push_back({grid, arguments.first_item, arguments.plan != nullptr,
                                    arguments.finish.state != nullptr, std::move(segments)});
               return absl::OkStatus();
@@ -97,10 +97,9 @@ TEST_F(MmaPlannerTest, AShortDecodeIsClusteredAndSendsFewArguments) {
 }
 
 TEST_F(MmaPlannerTest, MoreSequencesThanAPlanHoldsTakeItInTurns) {
-  const int64_t batch = 2 * (PlanMemory::kProblemBytes / sizeof(Segment)) + 5;
+  const int64_t batch = 2 * (PlanMemory::kProblemBytes / sizeof(SequenceFields)) + 5;
   std::vector<int64_t> starts(batch + 1);
   std::iota(starts.begin(), starts.end(), 0);
-  std::vector<uint16_t> out(batch);
   const AttentionProblem problem = {.dtype = DType::kFloat16,
                                     .batch = batch,
                                     .queries = batch,
@@ -110,8 +109,7 @@ TEST_F(MmaPlannerTest, MoreSequencesThanAPlanHoldsTakeItInTurns) {
                                     .head_dim = 1,
                                     .value_dim = 1,
                                     .query_starts = starts,
-                                    .key_starts = starts,
-                                    .out = {.data = out.data(), .token_stride = 1}};
+                                    .key_starts = starts};
   const auto kernel = MakeAttention(Recorder());
   ASSERT_EQ(kernel->Check(problem), absl::OkStatus());
   EXPECT_LE(kernel->PlanBytes(problem), PlanMemory::kProblemBytes);
@@ -119,14 +117,14 @@ TEST_F(MmaPlannerTest, MoreSequencesThanAPlanHoldsTakeItInTurns) {
   memory.finish = plan_.finish();
   ASSERT_EQ(kernel->Launch({{&problem}}, memory, *stream_), absl::OkStatus());
   ASSERT_EQ(launches_.size(), 3);
-  const uint16_t* next = out.data();
+  int64_t next = 0;
   for (const Launched& launch : launches_) {
     EXPECT_EQ(launch.signals, &launch == &launches_.back());
-    for (const Segment& segment : launch.segments) {
-      ASSERT_EQ(static_cast<const void*>(segment.out.data), next++);
+    for (const SequenceFields& segment : launch.segments) {
+      ASSERT_EQ(segment.first_query, next++);
     }
   }
-  EXPECT_EQ(next, out.data() + batch);
+  EXPECT_EQ(next, batch);
 }
 
 TEST_F(MmaPlannerTest, APromptIsAppendedBeforeItIsAttended) {
@@ -145,7 +143,7 @@ TEST_F(MmaPlannerTest, SplitsThatOverflowTheScratchTakeMoreLaunchesAndStayAsThey
   size_t segments = 0;
   for (const Launched& launch : launches_) {
     int blocks = 0;
-    for (const Segment& segment : launch.segments) {
+    for (const SequenceFields& segment : launch.segments) {
       EXPECT_EQ(segment.splits.value, splits);
       EXPECT_EQ(segment.first_block, blocks);
       EXPECT_EQ(segment.first_counter * splits, blocks);
