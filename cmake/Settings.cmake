@@ -42,6 +42,7 @@ if(SIDEWARP_CUDA)
   # Machine code for Ampere (which Ada also runs) and Hopper, and PTX for whatever comes later.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    set(SIDEWARP_EVERY_GPU ON)  # kernels/cuda/mma adds to the list.
   endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
