@@ -117,12 +117,7 @@ class _Problem:
         scores = q[queries] @ k.T * q.shape[1] ** -0.5
         if self.causal:
             scores[torch.arange(len(k), device=k.device) > queries[:, None]] = -torch.inf
-        weights = scores.softmax(dim=1)
-        if self.q.dtype == _FLOAT8 and dtype != torch.float64:
-            # They get float8's digits. Its range would leave nothing of them.
-            digits, exponents = weights.float().frexp()
-            weights = digits.to(_FLOAT8).float().ldexp(exponents).to(dtype)
-        return weights @ v
+        return scores.softmax(dim=1) @ v
 
 
 def rows(harness: Harness) -> Iterator[Row]:

@@ -34,7 +34,7 @@ class HopperAttention final : public AttentionKernel {
   absl::Status Launch(std::span<const AttentionProblem* const> problems, const PlanMemory& plan,
                       Stream& stream) override {
     tasks_.clear();
-    for (const AttentionProblem* problem : problems) AddTasks(*problem, tasks_);
+    for (const AttentionProblem* problem : problems) tasks_.push_back({*problem});
     return launcher_.Launch(tasks_, TilingOf(*problems.front()), plan, stream);
   }
 

@@ -27,10 +27,8 @@ struct alignas(1024) SharedTile {
     }
   }
 
-  SW_DEVICE std::byte* Row(int panel, int row) {
-    const int offset = row * kSwizzleBytes;
-    return panels[panel] + offset;
-  }
+  SW_DEVICE std::byte* Row(int panel, int row) { return panels[panel][row]; }
+  SW_DEVICE const std::byte* Row(int panel, int row) const { return panels[panel][row]; }
 
   // The operand that starts at `row`, a multiple of 8, and `byte`, a multiple of kProductBytes.
   SW_DEVICE MatrixDescriptor Operand(int row, int byte) const {
@@ -53,7 +51,7 @@ struct alignas(1024) SharedTile {
     return (lane_address ^ (byte % kSwizzleBytes)) + byte / kSwizzleBytes * kPanelBytes;
   }
 
-  std::byte panels[kPanels][kPanelBytes];
+  std::byte panels[kPanels][kRows][kSwizzleBytes];
 };
 
 // Counts through a ring of buffers.
@@ -108,18 +106,13 @@ struct Assignment {
 // warp is done with i - 4, so four slots need no barrier for release.
 inline constexpr int kAssignmentSlots = 4;
 
-inline constexpr int kTransposingWarps = 2;
+inline constexpr int kWideningWarps = 2;
 
 template <Tiling kTiling>
 struct BlockMemory {
   static constexpr int kKeyBytes = kTiling.head_dim * kTiling.element_bytes;
   static constexpr int kValueBytes = kTiling.value_dim * kTiling.element_bytes;
-  // float8 values are transposed in place, into a row for each dim.
-  static constexpr int kValueRows = kTiling.float8() ? kSwizzleBytes : kTiling.tile_keys;
   static constexpr int kConsumerWarps = kTiling.consumers * kGroupWarps;
-
-  // What the copy engine brings of a tile of values.
-  static constexpr int kLoadedValueBytes = sizeof(SharedTile<kTiling.tile_keys, kValueBytes>);
 
   SW_DEVICE void InitBarriers() {
     for (int group = 0; group < kTiling.consumers; ++group) {
@@ -130,7 +123,7 @@ struct BlockMemory {
     }
     for (TileBarriers& barriers : step_barriers) barriers.Init(kConsumerWarps);
     if constexpr (kTiling.float8()) {
-      for (Barrier& barrier : transposed) barrier.Init(kTransposingWarps);
+      for (Barrier& barrier : widened) barrier.Init(kWideningWarps);
     }
     for (Barrier& barrier : assigned) barrier.Init(1);
     work_wanted.Init(1);
@@ -148,15 +141,14 @@ struct BlockMemory {
   SharedTile<kGroupQueries, kKeyBytes> queries[kTiling.consumers][kTiling.query_stages];
   // A stage holds what one step reads: a tile of keys, and the values of the tile before.
   SharedTile<kTiling.tile_keys, kKeyBytes> keys[kTiling.stages];
-  SharedTile<kValueRows, kValueBytes> values[kTiling.stages];
-  // For CarriedSums, which only float8 has.
-  std::array<float4[kTiling.value_dim / 8][kWarpThreads], kTiling.float8() ? kConsumerWarps : 0>
-      carried;
+  SharedTile<kTiling.tile_keys, kValueBytes> values[kTiling.stages];
+  std::array<SharedTile<kTiling.tile_keys, 2 * kValueBytes>, kTiling.float8() ? kTiling.stages : 0>
+      wide_values;
   Assignment assignments[kAssignmentSlots];
   TileBarriers query_barriers[kTiling.consumers][kTiling.query_stages];
   Barrier output_written[kTiling.consumers][kTiling.query_stages];  // Over the queries.
   TileBarriers step_barriers[kTiling.stages];
-  Barrier transposed[kTiling.stages];  // For float8, between loading and use.
+  Barrier widened[kTiling.stages];  // For float8, between loading and use.
   Barrier assigned[kAssignmentSlots];
   Barrier work_wanted;  // One phase for each assignment, as it nears its end.
 };

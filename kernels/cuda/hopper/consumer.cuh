@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
-#include "kernels/cuda/hopper/carried_sums.cuh"
 #include "kernels/cuda/hopper/output.cuh"
 #include "kernels/cuda/hopper/scores.cuh"
 #include "kernels/cuda/hopper/softmax.cuh"
@@ -26,7 +25,6 @@ class Consumer {
 
   SW_DEVICE void Run() {
     if (group_ == kTiling.consumers - 1) PassTurn();
-    if constexpr (kFloat8) carried().Clear();
     uint32_t index = 0;
     for (;; ++index) {
       const Assignment& assignment = memory_.AwaitAssignment(index);
@@ -39,11 +37,13 @@ class Consumer {
   }
 
  private:
-  // Where the products of the weights that still await their values are to go.
-  enum class Pending { kNothing, kNewSums, kSameSums };
+  // What the weights that still await their values belong to.
+  enum class Pending { kNothing, kFirstTile, kLaterTile };
 
   static constexpr bool kFloat8 = kTiling.float8();
-  static constexpr int kProductKeys = kProductBytes / kTiling.element_bytes;
+  using Weight = std::conditional_t<kFloat8, __half, Element>;  // And the values that it meets.
+  using Output = std::conditional_t<kFloat8, __nv_bfloat16, Element>;
+
   static constexpr int kKeys = kTiling.tile_keys;
   static constexpr int kAdjustAll = INT_MIN;  // A bound that no tile starts within.
 
@@ -78,13 +78,6 @@ class Consumer {
       WaitForProducts<1>();
       Pin(output_.values);
       if (ends_earlier) WriteOutput(index - 1, ending);
-      // The warpgroups do not all carry in the same step.
-      const bool carries =
-          kFloat8 && !first &&
-          (static_cast<uint32_t>(key - first_key) / kKeys + group_) % kTilesPerSum == 0;
-      if constexpr (kFloat8) {
-        if (carries) carried().Add(output_);
-      }
 
       // Turn the scores into the next step's weights.
       FinishProducts();
@@ -95,7 +88,6 @@ class Consumer {
         HideOutside(scores, work.visible, warp_row_, key);
       }
       Weigh(scores, first);
-      pending_ = first || carries ? Pending::kNewSums : Pending::kSameSums;
     }
     // The block's last tiles may be for the rows of other warpgroups only.
 #pragma unroll 1
@@ -109,15 +101,11 @@ class Consumer {
       if (move) {
         float corrections[kThreadRows];
         softmax_.MoveReference(scores, corrections);
-        if (!first) ScaleSums(corrections);
+        if (!first) output_.ScaleRows(corrections);
       }
       move = true;
-    } while (!softmax_.template TryWeigh<Element>(scores, weights_));
-  }
-
-  SW_DEVICE void ScaleSums(const float (&factors)[kThreadRows]) {
-    output_.ScaleRows(factors);
-    if constexpr (kFloat8) carried().ScaleRows(factors);
+    } while (!softmax_.template TryWeigh<Weight>(scores, weights_));
+    pending_ = first ? Pending::kFirstTile : Pending::kLaterTile;
   }
 
   SW_DEVICE void StepWithoutKeys() {
@@ -128,7 +116,7 @@ class Consumer {
   }
 
   SW_DEVICE void BeginStep() {
-    (kFloat8 ? memory_.transposed[ring_.stage] : memory_.step_barriers[ring_.stage].loaded)
+    (kFloat8 ? memory_.widened[ring_.stage] : memory_.step_barriers[ring_.stage].loaded)
         .Wait(ring_.lap);
     AwaitTurn();
   }
@@ -158,16 +146,13 @@ class Consumer {
   }
 
   SW_DEVICE void StartValues() {
-    const auto& values = memory_.values[ring_.stage];
     Pin(output_.values);
     if (pending_ != Pending::kNothing) {
       BeginProducts();
 #pragma unroll
-      for (int step = 0; step < kKeys / kProductKeys; ++step) {
-        const int key = step * kProductKeys;
-        Wgmma<Element>(output_.values, weights_[step],
-                       kFloat8 ? values.Operand(0, key) : values.Operand(key, 0),
-                       step != 0 || pending_ == Pending::kSameSums);
+      for (int step = 0; step < kKeys / 16; ++step) {
+        Wgmma<Weight>(output_.values, weights_[step], values().Operand(step * 16, 0),
+                      step != 0 || pending_ == Pending::kLaterTile);
       }
       CommitProducts();
     } else {  // An empty commit, so that every step has the same number.
@@ -186,27 +171,27 @@ class Consumer {
     Totals totals = softmax_.Finish(assignment.scoring.unit);
     if (has_sink) totals.AddSink(assignment.sink);
     if (wants_lse) StoreLse(totals, assignment, warp_row_);
-    const float scale = kFloat8 ? assignment.value_scale / Float8Softmax::kUnitWeight : 1;
+    const float scale = kFloat8 ? assignment.value_scale : 1;
     return {.normalizers = {totals.Normalizer(0) * scale, totals.Normalizer(1) * scale},
             .rounding = rounding};
   }
 
   SW_DEVICE void WriteOutput(uint32_t index, const Ending& ending) {
-    if constexpr (kFloat8) {
-      carried().Add(output_);
-      WriteToTensor<__nv_bfloat16>(carried(), ending, memory_.assignment(index), warp_row_);
-      carried().Clear();
-    } else if constexpr (kTiling.stages_output()) {
-      WriteToTile<Element>(output_, ending, queries(index), warp_row_ % kGroupQueries);
+    if constexpr (kTiling.stages_output()) {
+      WriteToTile<Output>(output_, ending, queries(index), warp_row_ % kGroupQueries);
       __syncwarp();
       if (ElectLane()) memory_.output_written[group_][index % kTiling.query_stages].Arrive();
     } else {
-      WriteToTensor<Element>(output_, ending, memory_.assignment(index), warp_row_);
+      WriteToTensor<Output>(output_, ending, memory_.assignment(index), warp_row_);
     }
   }
 
-  SW_DEVICE auto carried() {
-    return CarriedSums<kTiling.value_dim>(memory_.carried[warp_row_ / kWarpQueries]);
+  SW_DEVICE const auto& values() const {
+    if constexpr (kFloat8) {
+      return memory_.wide_values[ring_.stage];
+    } else {
+      return memory_.values[ring_.stage];
+    }
   }
   SW_DEVICE auto& queries(uint32_t index) {
     return memory_.queries[group_][index % kTiling.query_stages];
@@ -219,8 +204,8 @@ class Consumer {
   const int group_;
   const int warp_row_;  // The warp's first row within a tile of queries.
   RingCursor<kTiling.stages> ring_;
-  std::conditional_t<kFloat8, Float8Softmax, Softmax> softmax_;
-  Packed weights_[kKeys / kProductKeys];
+  Softmax softmax_;
+  Packed weights_[kKeys / 16];
   Pending pending_ = Pending::kNothing;
   Fragment<kTiling.value_dim> output_;
 };

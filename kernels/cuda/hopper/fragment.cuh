@@ -16,6 +16,11 @@ SW_DEVICE int FirstColumn() { return Lane() % 4 * 2; }
 // How far a thread's element number `i` of a row is from its first.
 constexpr int ColumnStep(int i) { return i / 2 * 8 + i % 2; }
 
+SW_DEVICE float QuadMax(float value) {
+  value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, 1));
+  return fmaxf(value, __shfl_xor_sync(kAllLanes, value, 2));
+}
+
 SW_DEVICE float QuadSum(float value) {
   value += __shfl_xor_sync(kAllLanes, value, 1);
   return value + __shfl_xor_sync(kAllLanes, value, 2);
@@ -54,17 +59,11 @@ struct Fragment {
     ForEach([&](float& value, int row, int) { value *= factors[row]; });
   }
 
-  SW_DEVICE void RowMaxima(float (&maxima)[kThreadRows]) const {
-    float runs[4] = {values[0], values[1], values[2], values[3]};
+  SW_DEVICE float RowMax(int row) {
+    float pair[2] = {at(row, 0), at(row, 1)};
 #pragma unroll
-    for (int n = 4; n < kColumns / 2; ++n) runs[n % 4] = fmaxf(runs[n % 4], values[n]);
-    maxima[0] = fmaxf(runs[0], runs[1]);
-    maxima[1] = fmaxf(runs[2], runs[3]);
-#pragma unroll
-    for (int lanes = 1; lanes < 4; lanes *= 2) {
-      for (float& maximum : maxima)
-        maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, lanes));
-    }
+    for (int i = 2; i < kRowElements; ++i) pair[i % 2] = fmaxf(pair[i % 2], at(row, i));
+    return QuadMax(fmaxf(pair[0], pair[1]));
   }
 
   // Makes each pair of neighbours in the 16 columns from 16 * `step` into pack(low, high, row).

@@ -11,7 +11,7 @@
 namespace sidewarp::kernels::cuda::hopper {
 
 // A float8 problem needs a sequence with this many queries. Shorter ones have little time to save,
-// and are more accurate with the 16-bit weights of the other kernel.
+// and the other kernel's scores have all of float32's bits.
 inline constexpr int64_t kMinFloat8Queries = 256;
 
 // As Kernel::Check. Slices of a problem must get its bits, so the answer does not depend on a

@@ -22,10 +22,9 @@ SW_DEVICE uint32_t TruncatePair(float low, float high, uint32_t addend) {
   return __byte_perm(bits(low), bits(high), 0x7632);
 }
 
-// Normalises and rounds `sums`, and calls write(column, packed) for each 16 columns. `Sums` is
-// Fragment or CarriedSums.
-template <class Element, template <int> class Sums, int kDim, class Write>
-SW_DEVICE void WriteRows(const Sums<kDim>& sums, const Ending& ending, Write write) {
+// Normalises and rounds `sums`, and calls write(column, packed) for each 16 columns.
+template <class Element, int kDim, class Write>
+SW_DEVICE void WriteRows(const Fragment<kDim>& sums, const Ending& ending, Write write) {
   const auto write_all = [&](auto round) {
 #pragma unroll
     for (int step = 0; step < kDim / 16; ++step) {
@@ -52,9 +51,9 @@ SW_DEVICE void WriteToTile(const Fragment<kDim>& sums, const Ending& ending, Til
   });
 }
 
-template <class Element, class Sums>
-SW_DEVICE void WriteToTensor(const Sums& sums, const Ending& ending, const Assignment& assignment,
-                             int warp_row) {
+template <class Element, int kDim>
+SW_DEVICE void WriteToTensor(const Fragment<kDim>& sums, const Ending& ending,
+                             const Assignment& assignment, int warp_row) {
   const Request& request = *assignment.request;
   const Work& work = assignment.work;
   std::byte* rows[kThreadRows];

@@ -91,10 +91,6 @@ Segment SegmentOf(const Task& task, size_t sequence) {
 
 size_t MaxSegments(const AttentionProblem& problem) { return problem.packed() ? problem.batch : 1; }
 
-bool IsTooWide(const AttentionProblem& problem) {
-  return problem.dtype == DType::kFloat8E4M3 && problem.value_dim > kMaxFloat8ValueDim;
-}
-
 Paging PagingOf(const PagedAttentionProblem& problem) {
   std::optional<uint32_t> lowest;
   for (const CachedSequence& sequence : problem.sequences) {
@@ -141,27 +137,15 @@ void NumberItems(std::span<Segment> segments, const Tiling& tiling) {
 }  // namespace
 
 size_t TilingOf(const AttentionProblem& problem) {
-  const int32_t value_dim = IsTooWide(problem) ? kMaxFloat8ValueDim : problem.value_dim;
   const auto fits = [&](const Tiling& tiling) {
     return std::cmp_equal(SizeOf(problem.dtype), tiling.element_bytes) &&
-           problem.head_dim <= tiling.head_dim && value_dim <= tiling.value_dim;
+           problem.head_dim <= tiling.head_dim && problem.value_dim <= tiling.value_dim;
   };
   return std::ranges::find_if(kTilings, fits) - kTilings.begin();
 }
 
-void AddTasks(const AttentionProblem& problem, std::vector<Task>& tasks) {
-  tasks.push_back({problem});
-  if (!IsTooWide(problem)) return;
-  tasks.back().problem.value_dim = kMaxFloat8ValueDim;
-  AttentionProblem& rest = tasks.emplace_back(problem).problem;
-  rest.value_dim -= kMaxFloat8ValueDim;
-  if (problem.keys > 0) rest.v.data = static_cast<const uint8_t*>(rest.v.data) + kMaxFloat8ValueDim;
-  rest.out.data = static_cast<uint16_t*>(rest.out.data) + kMaxFloat8ValueDim;
-  rest.lse = nullptr;
-}
-
 size_t PlanBytesOf(const AttentionProblem& problem) {
-  return (IsTooWide(problem) ? 2 : 1) * (sizeof(Request) + MaxSegments(problem) * sizeof(Segment));
+  return sizeof(Request) + MaxSegments(problem) * sizeof(Segment);
 }
 
 size_t PlanBytesOf(const PagedAttentionProblem& problem) {

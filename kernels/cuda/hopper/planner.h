@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "kernels/attention.h"
 #include "kernels/cuda/hopper/plan.h"
@@ -25,10 +24,7 @@ struct Task {
 // REQUIRES: its elements have 8 or 16 bits, and no head dim exceeds kMaxHeadDim.
 size_t TilingOf(const AttentionProblem& problem);
 
-// Adds one task, or two if the problem's values are wider than its tiling.
-void AddTasks(const AttentionProblem& problem, std::vector<Task>& tasks);
-
-// At least what the problem's tasks add to a plan.
+// At least what the problem adds to a plan.
 size_t PlanBytesOf(const AttentionProblem& problem);
 size_t PlanBytesOf(const PagedAttentionProblem& problem);
 

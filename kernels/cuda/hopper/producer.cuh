@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
-#include "kernels/cuda/hopper/transpose.cuh"
+#include "kernels/cuda/hopper/widen.cuh"
 
 namespace sidewarp::kernels::cuda::hopper {
 
@@ -113,8 +113,7 @@ SW_DEVICE void LoadSteps(BlockMemory<kTiling>& memory) {
     auto& keys = memory.keys[ring.stage];
     auto& values = memory.values[ring.stage];
     TileBarriers& barriers = memory.step_barriers[ring.stage];
-    barriers.Claim(ring.lap, (request ? sizeof(keys) : 0) +
-                                 (last_request ? BlockMemory<kTiling>::kLoadedValueBytes : 0));
+    barriers.Claim(ring.lap, (request ? sizeof(keys) : 0) + (last_request ? sizeof(values) : 0));
     if (request) keys.Load(request->k, origin, barriers.loaded);
     if (last_request) values.Load(last_request->v, last_origin, barriers.loaded);
     last_request = request;
@@ -163,7 +162,7 @@ SW_DEVICE void LoadPages(const LaunchParameters& launch, BlockMemory<kTiling>& m
         if (tile == max(count - kTilesOfNotice, 0)) memory.work_wanted.Arrive();
         barriers.Claim(ring.lap, sizeof(memory.keys[0]) + value_bytes);
       }
-      value_bytes = BlockMemory<kTiling>::kLoadedValueBytes;
+      value_bytes = sizeof(memory.values[0]);
 #pragma unroll
       for (int box = 0; box < kKeys / kPagedBoxKeys; ++box) {
         const TensorOrigin origin = {.token = __shfl_sync(kAllLanes, own.token, box),
@@ -219,7 +218,7 @@ SW_DEVICE void Produce(const LaunchParameters& launch, BlockMemory<kTiling>& mem
   } else if (warp == 1 && !launch.paged) {
     if (ElectLane()) LoadSteps(memory);
   } else if constexpr (kTiling.float8()) {
-    TransposeValues(memory, warp - (kGroupWarps - kTransposingWarps));
+    WidenValues(memory, warp - (kGroupWarps - kWideningWarps));
   } else if (warp == 2) {
     if (kTiling.stages_output() && ElectLane()) StoreOutputs(memory);
   } else if (launch.paged) {

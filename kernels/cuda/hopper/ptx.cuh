@@ -153,14 +153,6 @@ SW_DEVICE void StoreMatrices(const uint32_t (&from)[4], uint32_t address) {
                : "memory");
 }
 
-// The reverse, which also transposes each matrix.
-SW_DEVICE void LoadMatricesTransposed(uint32_t (&to)[4], uint32_t address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(address)
-               : "memory");
-}
-
 SW_DEVICE float Exp2(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
@@ -186,14 +178,14 @@ SW_DEVICE uint32_t PackPair(float low, float high) {
   return pair;
 }
 
-// Rounds to nearest even, into float8 e4m3.
-SW_DEVICE uint32_t PackQuad(const float (&values)[4]) {
-  uint32_t quad;
-  asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
-      " cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
-      : "=r"(quad)
-      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
-  return quad;
+// Four float8 e4m3 as float16, which is exact.
+SW_DEVICE uint2 WidenQuad(uint32_t quad) {
+  uint2 pairs;
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %2;"
+      " cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high;}"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(quad));
+  return pairs;
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

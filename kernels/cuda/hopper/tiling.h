@@ -2,7 +2,6 @@
 #ifndef SIDEWARP_KERNELS_CUDA_HOPPER_TILING_H_
 #define SIDEWARP_KERNELS_CUDA_HOPPER_TILING_H_
 
-#include <algorithm>
 #include <array>
 
 namespace sidewarp::kernels::cuda::hopper {
@@ -29,20 +28,6 @@ struct Tiling {
   constexpr bool stages_output() const { return query_stages > 1 && !float8(); }
   constexpr int tile_queries() const { return consumers * kGroupQueries; }
 };
-
-// float8 keeps a second copy of its sums in shared memory, which has room for this many columns.
-// Wider values are cut in two.
-inline constexpr int kMaxFloat8ValueDim = 128;
-
-constexpr Tiling Float8Tiling(int head_dim, int stages, int query_stages) {
-  return {.element_bytes = 1,
-          .head_dim = head_dim,
-          .value_dim = std::min(head_dim, kMaxFloat8ValueDim),
-          .consumers = 3,
-          .tile_keys = 96,
-          .stages = stages,
-          .query_stages = query_stages};
-}
 
 // Three consumers hide the softmax better than two, where registers allow; the keys are then as
 // many as fit. A problem takes the first of its element size that is wide enough. Columns that it
@@ -76,10 +61,34 @@ inline constexpr std::array kTilings = {
            .tile_keys = 80,
            .stages = 2,
            .query_stages = 1},
-    Float8Tiling(/*head_dim=*/64, /*stages=*/4, /*query_stages=*/2),
-    Float8Tiling(/*head_dim=*/128, /*stages=*/3, /*query_stages=*/1),
-    Float8Tiling(/*head_dim=*/192, /*stages=*/2, /*query_stages=*/1),
-    Float8Tiling(/*head_dim=*/256, /*stages=*/2, /*query_stages=*/1),
+    Tiling{.element_bytes = 1,
+           .head_dim = 64,
+           .value_dim = 64,
+           .consumers = 3,
+           .tile_keys = 128,
+           .stages = 3,
+           .query_stages = 2},
+    Tiling{.element_bytes = 1,
+           .head_dim = 128,
+           .value_dim = 128,
+           .consumers = 3,
+           .tile_keys = 80,
+           .stages = 3,
+           .query_stages = 2},
+    Tiling{.element_bytes = 1,
+           .head_dim = 192,
+           .value_dim = 128,
+           .consumers = 2,
+           .tile_keys = 96,
+           .stages = 3,
+           .query_stages = 1},
+    Tiling{.element_bytes = 1,
+           .head_dim = 256,
+           .value_dim = 256,
+           .consumers = 2,
+           .tile_keys = 80,
+           .stages = 2,
+           .query_stages = 2},
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

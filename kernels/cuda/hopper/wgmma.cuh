@@ -72,7 +72,6 @@ template <>
 struct PtxType<__nv_fp8_e4m3> {
   static constexpr char kName[] = "k32.f32.e4m3.e4m3";
   static constexpr char kSharedOptions[] = "1, 1";
-  static constexpr char kRegisterOptions[] = "1, 1";
 };
 
 // Inline assembly needs every register spelled out.
@@ -113,9 +112,9 @@ struct PtxType<__nv_fp8_e4m3> {
 #define SW_SUMS_120 SW_SUMS_112, SW_SUMS_AT(112)
 #define SW_SUMS_128 SW_SUMS_120, SW_SUMS_AT(120)
 
-// Defines Wgmma for N = `n`, with A in shared memory and with A in registers. B's rows in shared
-// memory run along K, except that 16-bit ones run along N if A is in registers. `count` is n / 2,
-// and i1 to i7 are the numbers after it.
+// Defines Wgmma for N = `n`. With A in shared memory, B's rows there run along K. With A in
+// registers, which is for 16-bit types, they run along N. `count` is n / 2, and i1 to i7 are the
+// numbers after it.
 #define SW_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5, i6, i7)                                     \
   template <class Element>                                                                        \
   SW_DEVICE void Wgmma(float (&d)[count], MatrixDescriptor a, MatrixDescriptor b, bool add) {     \

@@ -74,7 +74,7 @@ std::vector<Item> ItemsOf(const std::vector<AttentionProblem>& problems, int64_t
   std::vector<Task> tasks;
   size_t bytes = 0;
   for (const AttentionProblem& problem : problems) {
-    AddTasks(problem, tasks);
+    tasks.push_back({problem});
     bytes += PlanBytesOf(problem);
   }
   return WrittenPlan(tasks, bytes, band_bytes).Items();

@@ -74,8 +74,8 @@ TEST_P(PagedLongStepTest, ALaunchForEachKvHeadGivesTheBitsOfOne) {
 }
 
 TEST_P(PagedLongStepTest, MoreTilesThanADeviceHasProcessors) {
-  std::vector<Step> steps;
-  for (int64_t i = 0; i < 12; ++i) steps.push_back({i * i * 5, 100 + i});
+  std::vector<Step> steps(12);
+  for (int64_t i = 0; i < std::ssize(steps); ++i) steps[i] = {i * i * 5, 100 + i};
   ExpectRight(StepsOf(DType::kFloat16, {32, 2, 16}, steps));
 }
 
