@@ -3,21 +3,17 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/hopper/plan.h"
 #include "kernels/cuda/hopper/tiling.h"
-#include "kernels/cuda/runtime.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::cuda::hopper {
 
 absl::StatusOr<TensorMapEncoder> TensorMapEncoder::Create() {
-  constexpr unsigned kFirstVersion = 12000;
-  void* function = nullptr;
-  SW_RETURN_IF_ERROR(ToStatus(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function,
-                                                               kFirstVersion, cudaEnableDefault),
-                              "looking for cuTensorMapEncodeTiled"));
-  if (function == nullptr) return absl::NotFoundError("the driver lacks cuTensorMapEncodeTiled");
-  return TensorMapEncoder(reinterpret_cast<Function>(function));
+  SW_ASSIGN_OR_RETURN(const Function encode, FindDriverFunction<decltype(cuTensorMapEncodeTiled)>(
+                                                 "cuTensorMapEncodeTiled"));
+  return TensorMapEncoder(encode);
 }
 
 absl::Status TensorMapEncoder::Encode(const MappedTensor& mapped, int box_tokens,
