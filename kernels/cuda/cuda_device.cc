@@ -1,10 +1,9 @@
 #include "kernels/cuda/cuda_device.h"
 
-#include <cuda.h>
-
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/hopper/attention.h"
 #include "kernels/cuda/lookup/lookup.h"
 #include "kernels/cuda/mma/backend.h"
@@ -99,15 +98,12 @@ absl::Status Opened(cudaError_t error, std::string_view field) {
 
 // Only the driver knows, and a client's word for it would not do.
 absl::StatusOr<size_t> SizeOfAllocation(void* data) {
-  void* function = nullptr;
-  SW_RETURN_IF_ERROR(ToStatus(
-      cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &function, 12000, cudaEnableDefault),
-      "finding cuMemGetAddressRange"));
+  SW_ASSIGN_OR_RETURN(const auto get_range,
+                      FindDriverFunction<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange"));
   CUdeviceptr base = 0;
   size_t size = 0;
   const auto address = reinterpret_cast<CUdeviceptr>(data);
-  if (function == nullptr || reinterpret_cast<decltype(&cuMemGetAddressRange)>(function)(
-                                 &base, &size, address) != CUDA_SUCCESS) {
+  if (get_range(&base, &size, address) != CUDA_SUCCESS) {
     return absl::InternalError("the driver did not tell the size of imported memory");
   }
   return base + size - address;
@@ -239,26 +235,30 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, bool force_mma) 
                      .bytes_per_second = 2e10 * gpu.multiprocessors};
   SW_ASSIGN_OR_RETURN(mma::Backend plain, mma::MakeBackend(gpu));
   std::unique_ptr<AttentionKernel> attention = mma::MakeAttention(std::move(plain));
+  SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
+  std::unique_ptr<PagedAttentionKernel> paged_attention = mma::MakePagedAttention(std::move(paged));
   if (properties.major == 9 && !force_mma) {
     info.backend = "hopper";
     info.reason = absl::StrCat(capability, " has wgmma and TMA");
     SW_ASSIGN_OR_RETURN(std::unique_ptr<AttentionKernel> hopper, MakeHopperAttention(gpu));
     attention =
         std::make_unique<FallbackKernel<AttentionProblem>>(std::move(hopper), std::move(attention));
+    SW_ASSIGN_OR_RETURN(std::unique_ptr<PagedAttentionKernel> long_steps,
+                        MakeHopperPagedAttention(gpu, *paged_attention));
+    paged_attention = std::make_unique<FallbackKernel<PagedAttentionProblem>>(
+        std::move(long_steps), std::move(paged_attention));
   } else {
     info.backend = "cuda";
     info.reason =
         force_mma ? "it was asked for" : absl::StrCat(capability, " has mma.sync and cp.async");
   }
-  SW_ASSIGN_OR_RETURN(mma::Backend paged, mma::MakeBackend(gpu));
   SW_ASSIGN_OR_RETURN(std::unique_ptr<LookupKernel> lookup, MakeLookup(gpu));
   SW_ASSIGN_OR_RETURN(const wave::update::Backend writes, MakeUpdateBackend(gpu));
   size_t total_bytes = 0;
   SW_RETURN_IF_ERROR(
       ToStatus(cudaMemGetInfo(&info.free_memory_bytes, &total_bytes), "cudaMemGetInfo"));
   return std::make_unique<CudaDevice>(gpu, std::move(info), std::move(attention),
-                                      mma::MakePagedAttention(std::move(paged)), std::move(lookup),
-                                      writes);
+                                      std::move(paged_attention), std::move(lookup), writes);
 }
 
 }  // namespace sidewarp::kernels::cuda

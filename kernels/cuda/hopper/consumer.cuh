@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
 #include "kernels/cuda/hopper/output.cuh"
@@ -38,6 +39,10 @@ class Consumer {
  private:
   // What the weights that still await their values belong to.
   enum class Pending { kNothing, kFirstTile, kLaterTile };
+
+  static constexpr bool kFloat8 = kTiling.float8();
+  using Weight = std::conditional_t<kFloat8, __half, Element>;  // And the values that it meets.
+  using Output = std::conditional_t<kFloat8, __nv_bfloat16, Element>;
 
   static constexpr int kKeys = kTiling.tile_keys;
   static constexpr int kAdjustAll = INT_MIN;  // A bound that no tile starts within.
@@ -99,7 +104,7 @@ class Consumer {
         if (!first) output_.ScaleRows(corrections);
       }
       move = true;
-    } while (!softmax_.template TryWeigh<Element>(scores, weights_));
+    } while (!softmax_.template TryWeigh<Weight>(scores, weights_));
     pending_ = first ? Pending::kFirstTile : Pending::kLaterTile;
   }
 
@@ -111,7 +116,8 @@ class Consumer {
   }
 
   SW_DEVICE void BeginStep() {
-    memory_.step_barriers[ring_.stage].loaded.Wait(ring_.lap);
+    (kFloat8 ? memory_.widened[ring_.stage] : memory_.step_barriers[ring_.stage].loaded)
+        .Wait(ring_.lap);
     AwaitTurn();
   }
 
@@ -132,22 +138,21 @@ class Consumer {
     const auto& keys = memory_.keys[ring_.stage];
     BeginProducts();
 #pragma unroll
-    for (int column = 0; column < kTiling.head_dim; column += 16) {
-      Wgmma<Element, false>(scores.values, queries(index).Operand(0, column),
-                            keys.Operand(0, column), column != 0);
+    for (int byte = 0; byte < BlockMemory<kTiling>::kKeyBytes; byte += kProductBytes) {
+      Wgmma<Element>(scores.values, queries(index).Operand(0, byte), keys.Operand(0, byte),
+                     byte != 0);
     }
     CommitProducts();
   }
 
   SW_DEVICE void StartValues() {
-    const auto& values = memory_.values[ring_.stage];
     Pin(output_.values);
     if (pending_ != Pending::kNothing) {
       BeginProducts();
 #pragma unroll
       for (int step = 0; step < kKeys / 16; ++step) {
-        Wgmma<Element, true>(output_.values, weights_[step], values.Operand(step * 16, 0),
-                             step != 0 || pending_ == Pending::kLaterTile);
+        Wgmma<Weight>(output_.values, weights_[step], values().Operand(step * 16, 0),
+                      step != 0 || pending_ == Pending::kLaterTile);
       }
       CommitProducts();
     } else {  // An empty commit, so that every step has the same number.
@@ -166,19 +171,28 @@ class Consumer {
     Totals totals = softmax_.Finish(assignment.scoring.unit);
     if (has_sink) totals.AddSink(assignment.sink);
     if (wants_lse) StoreLse(totals, assignment, warp_row_);
-    return {.normalizers = {totals.Normalizer(0), totals.Normalizer(1)}, .rounding = rounding};
+    const float scale = kFloat8 ? assignment.value_scale : 1;
+    return {.normalizers = {totals.Normalizer(0) * scale, totals.Normalizer(1) * scale},
+            .rounding = rounding};
   }
 
   SW_DEVICE void WriteOutput(uint32_t index, const Ending& ending) {
     if constexpr (kTiling.stages_output()) {
-      WriteToTile<Element>(output_, ending, queries(index), warp_row_ % kGroupQueries);
+      WriteToTile<Output>(output_, ending, queries(index), warp_row_ % kGroupQueries);
       __syncwarp();
       if (ElectLane()) memory_.output_written[group_][index % kTiling.query_stages].Arrive();
     } else {
-      WriteToTensor<Element>(output_, ending, memory_.assignment(index), warp_row_);
+      WriteToTensor<Output>(output_, ending, memory_.assignment(index), warp_row_);
     }
   }
 
+  SW_DEVICE const auto& values() const {
+    if constexpr (kFloat8) {
+      return memory_.wide_values[ring_.stage];
+    } else {
+      return memory_.values[ring_.stage];
+    }
+  }
   SW_DEVICE auto& queries(uint32_t index) {
     return memory_.queries[group_][index % kTiling.query_stages];
   }

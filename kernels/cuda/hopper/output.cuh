@@ -44,10 +44,10 @@ SW_DEVICE void WriteRows(const Fragment<kDim>& sums, const Ending& ending, Write
 
 template <class Element, int kDim, class Tile>
 SW_DEVICE void WriteToTile(const Fragment<kDim>& sums, const Ending& ending, Tile& tile, int row) {
-  static_assert(kDim <= Tile::kPanels * kPanelColumns);
+  static_assert(kDim * kOutputBytes <= Tile::kPanels * kSwizzleBytes);
   const uint32_t address = Opaque(tile.LaneAddress(row));
   WriteRows<Element>(sums, ending, [&](int column, const Packed& packed) {
-    StoreMatrices(packed, Tile::MoveToColumn(address, column));
+    StoreMatrices(packed, Tile::MoveToByte(address, column * kOutputBytes));
   });
 }
 
@@ -61,7 +61,7 @@ SW_DEVICE void WriteToTensor(const Fragment<kDim>& sums, const Ending& ending,
 #pragma unroll
   for (int row = 0; row < kThreadRows; ++row) {
     const int query = warp_row + RowInWarp(row);
-    const int column_bytes = FirstColumn() * kElementBytes;
+    const int column_bytes = FirstColumn() * kOutputBytes;
     rows[row] = request.out_data + work.batch * request.out_batch_stride +
                 work.head * request.out_head_stride +
                 (work.first_query + query) * request.out_token_stride + column_bytes;
@@ -71,7 +71,7 @@ SW_DEVICE void WriteToTensor(const Fragment<kDim>& sums, const Ending& ending,
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
       const int column = first_column + n / 2 * 8;
-      const int column_bytes = column * kElementBytes;
+      const int column_bytes = column * kOutputBytes;
       auto* pair = reinterpret_cast<uint32_t*>(rows[n % 2] + column_bytes);
       __builtin_assume(__isGlobal(pair));
       if (column < columns[n % 2]) *pair = packed[n];
