@@ -109,14 +109,15 @@ class Folder final : public DataFolder {
     const MutexLock lock(store_->mutex);
     Database& database = store_->database;
     SW_ASSIGN_OR_RETURN(const std::optional<std::string> last, database.Get(kLastVersionKey));
-    if (last && !DecodeCount(*last, last_version_)) return database.BadRecord(kLastVersionKey);
+    if (last && !DecodeCount(*last, last_version_))
+      return BadRecord(*store_->directory, kLastVersionKey);
     last_version_at_opening_ = static_cast<int64_t>(last_version_);
 
     std::map<std::string, ModelRecord> records;
     SW_RETURN_IF_ERROR(
         database.Scan(kModelPrefix, [&](std::string_view key, std::string_view value) {
           const std::optional<ModelRecord> record = DecodeModel(value);
-          if (!record) return database.BadRecord(key);
+          if (!record) return BadRecord(*store_->directory, key);
           records.emplace(key.substr(kModelPrefix.size()), *record);
           return absl::OkStatus();
         }));

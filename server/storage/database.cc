@@ -103,7 +103,7 @@ void Database::Close() {
 // up its commits, and a file beside it says how many there must be at least.
 absl::Status Database::CheckNothingIsLost() {
   SW_ASSIGN_OR_RETURN(const std::optional<std::string> sum, Get(kCommitsKey));
-  if (sum && !DecodeCount(*sum, commits_)) return BadRecord(kCommitsKey);
+  if (sum && !DecodeCount(*sum, commits_)) return BadRecord(*directory_, kCommitsKey);
 
   SW_ASSIGN_OR_RETURN(const bool noted, directory_->Has(kAcknowledgedFile));
   if (!noted) return absl::OkStatus();
@@ -142,11 +142,11 @@ absl::Status Database::Scan(std::string_view prefix, Visitor visit) {
 absl::Status Database::Commit(rocksdb::WriteBatch batch) {
   SW_RETURN_IF_ERROR(Explain(batch.Merge(kCommitsKey, EncodeCount(1))));
   SW_RETURN_IF_ERROR(OpenForWriting());
-  if (const absl::Status failure = TryCommit(batch); !failure.ok()) {
+  if (absl::Status failure = TryCommit(batch); !failure.ok()) {
     // RocksDB refuses all writes after one error, perhaps of a flush long ago. Reopening it at once
     // also takes this one back before a crash could make it last.
     if (!OpenForWriting().ok()) return failure;
-    if (const absl::Status again = TryCommit(batch); !again.ok()) {
+    if (absl::Status again = TryCommit(batch); !again.ok()) {
       OpenForWriting().IgnoreError();
       return again;
     }
@@ -204,8 +204,8 @@ absl::Status Database::Discard(std::string_view begin, std::string_view end) {
   return Explain(db_->DeleteRange(Synced(), db_->DefaultColumnFamily(), from, to));
 }
 
-absl::Status Database::BadRecord(std::string_view key) const {
-  return Damaged(directory_->PathOf(kDatabaseFolder), "the record with the key 0x",
+absl::Status BadRecord(const Directory& directory, std::string_view key) {
+  return Damaged(directory.PathOf(kDatabaseFolder), "the record with the key 0x",
                  absl::BytesToHexString(key), " is missing or malformed");
 }
 

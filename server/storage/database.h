@@ -17,6 +17,9 @@
 
 namespace sidewarp::server::storage {
 
+// DATA_LOSS for a record whose checksum is right and whose contents are not.
+absl::Status BadRecord(const Directory& directory, std::string_view key);
+
 // Not thread-safe.
 class Database {
  public:
@@ -37,9 +40,6 @@ class Database {
   // Deletes the keys from `begin` up to `end`, which nothing may refer to any more: after a failure
   // or a crash, some of them may be left.
   absl::Status Discard(std::string_view begin, std::string_view end);
-
-  // DATA_LOSS for a record whose checksum is right and whose contents are not.
-  absl::Status BadRecord(std::string_view key) const;
 
  private:
   explicit Database(const Directory& directory);

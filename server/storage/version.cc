@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<VersionWriter>> Version::Start(std::shared_ptr<St
   return writer;
 }
 
-absl::StatusOr<std::shared_ptr<Version>> Version::Load(std::shared_ptr<Store> store,
+absl::StatusOr<std::shared_ptr<Version>> Version::Load(const std::shared_ptr<Store>& store,
                                                        int64_t number) {
   auto version = std::make_shared<Version>(store, number);
   version->state = State::kNamed;
@@ -73,12 +73,13 @@ absl::StatusOr<std::shared_ptr<Version>> Version::Load(std::shared_ptr<Store> st
   const std::string base_key = VersionKey(number, kBaseTag);
   SW_ASSIGN_OR_RETURN(const std::optional<std::string> text, database.Get(base_key));
   std::optional<BaseRecord> base = DecodeBase(text.value_or(""));
-  if (!base) return database.BadRecord(base_key);
+  if (!base) return BadRecord(*store->directory, base_key);
   version->base_ = *std::move(base);
 
   const std::string writes_key = VersionKey(number, kWritesTag);
   SW_ASSIGN_OR_RETURN(const std::optional<std::string> writes, database.Get(writes_key));
-  if (writes && !DecodeCount(*writes, version->writes_)) return database.BadRecord(writes_key);
+  if (writes && !DecodeCount(*writes, version->writes_))
+    return BadRecord(*store->directory, writes_key);
   return version;
 }
 
@@ -116,7 +117,7 @@ absl::Status Version::ReadChanges(absl::FunctionRef<absl::Status(const Change&)>
   Database& database = store_->database;
   SW_RETURN_IF_ERROR(database.Scan(prefix, [&](std::string_view key, std::string_view value) {
     const std::optional<Cell> cell = DecodeCell(key.substr(prefix.size()));
-    if (!cell || !Holds(*cell, value.size())) return database.BadRecord(key);
+    if (!cell || !Holds(*cell, value.size())) return BadRecord(*store_->directory, key);
     if (cell->table != last.table || cell->column != last.column ||
         values.size() + rows.size() * sizeof(int64_t) >= kChangeBytes) {
       SW_RETURN_IF_ERROR(flush());
@@ -138,7 +139,7 @@ absl::StatusOr<StoredVersion::History> Version::ReadHistory() const {
                                    [&](std::string_view key, std::string_view value) {
                                      uint64_t write = 0;
                                      if (!DecodeCount(value.substr(0, sizeof(write)), write))
-                                       return database.BadRecord(key);
+                                       return BadRecord(*store_->directory, key);
                                      if (write + kTokensKept > writes)
                                        tokens.emplace(write, value.substr(sizeof(write)));
                                      return absl::OkStatus();

@@ -38,7 +38,7 @@ class Version final : public StoredVersion {
   };
 
   // One that a model names. REQUIRES: the store's mutex is not held.
-  static absl::StatusOr<std::shared_ptr<Version>> Load(std::shared_ptr<Store> store,
+  static absl::StatusOr<std::shared_ptr<Version>> Load(const std::shared_ptr<Store>& store,
                                                        int64_t number);
   static absl::StatusOr<std::unique_ptr<VersionWriter>> Start(std::shared_ptr<Store> store,
                                                               int64_t number,

@@ -20,7 +20,8 @@ using update::Arguments;
 using update::kSortThreads;
 using update::kThreads;
 
-// That leaves each thread 72 registers.
+// For each multiprocessor: as many as leave a thread the registers that it needs.
+constexpr int kShortHalfRunBlocks = 8;
 constexpr int kShortRunBlocks = 7;
 constexpr int kLongRunBlocks = 4;
 constexpr int kMoveBlocks = 4;
@@ -29,6 +30,7 @@ constexpr int kMoveBlocks = 4;
 __device__ void AwaitEarlierStage() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 
@@ -64,11 +66,12 @@ __global__ void __launch_bounds__(kSortThreads, kMoveBlocks)
   update::MoveTerms(arguments, shared);
 }
 
-__global__ void __launch_bounds__(kThreads, kShortRunBlocks)
+template <bool kHalves>
+__global__ void __launch_bounds__(kThreads, kHalves ? kShortHalfRunBlocks : kShortRunBlocks)
     ShortRuns(const __grid_constant__ Arguments arguments) {
   __shared__ update::ShortRunsShared shared;
   AwaitEarlierStage();
-  update::ShortRuns(arguments, shared);
+  update::ShortRuns<kHalves>(arguments, shared);
 }
 
 __global__ void __launch_bounds__(kThreads, kLongRunBlocks)
@@ -88,8 +91,9 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // By update::Stage.
-constexpr void (*kStages[])(Arguments) = {ListTerms, DivideMeans, CountDigits, SumCounts,
-                                          MoveTerms, ShortRuns,   LongRuns,    Report};
+constexpr void (*kStages[])(Arguments) = {ListTerms,        DivideMeans, CountDigits,
+                                          SumCounts,        MoveTerms,   ShortRuns<true>,
+                                          ShortRuns<false>, LongRuns,    Report};
 
 template <class Parameter>
 absl::Status Start(const Gpu& gpu, void (*kernel)(Parameter), const Parameter& parameter,

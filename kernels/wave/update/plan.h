@@ -20,7 +20,8 @@ enum class Stage : uint8_t {
   kCountDigits,
   kSumCounts,
   kMoveTerms,
-  kShortRuns,
+  kShortHalfRuns,  // For the tables that are all_halves(), which need the fewest registers.
+  kShortRuns,      // For the others.
   kLongRuns,
   kReport,
 };
@@ -128,13 +129,15 @@ struct TablePlan {
   uint32_t row_count;
   int first_term;
   int term_count;
-  int first_block;  // Of kShortRuns, whose blocks have kThreads terms.
+  int first_block;  // Of both stages of short runs, whose blocks have kThreads terms.
   int dim;
   int lane_bits;  // 2 to this power lanes take a piece of a row each, perhaps in several turns.
   Form row_form;
   Form grad_form;
 
   constexpr int64_t row_bytes() const { return dim * static_cast<int64_t>(SizeOf(row_form.dtype)); }
+  constexpr bool whole() const { return row_form.whole() && grad_form.whole(); }
+  constexpr bool all_halves() const { return whole() && row_form.packed() && grad_form.packed(); }
   // Too wide for the kernel of short runs.
   constexpr bool wide() const { return dim > kShortRunPieces * kPieceColumns << lane_bits; }
   constexpr int short_lane_bits() const {

@@ -130,7 +130,11 @@ class UpdatePlanner final : public UpdateKernel {
       }
     }
     if (problem.step) {
-      SW_RETURN_IF_ERROR(launch(Stage::kShortRuns, update.short_run_blocks));
+      for (const bool halves : {true, false}) {
+        if (std::ranges::count(update.tables, halves, &TablePlan::all_halves) == 0) continue;
+        SW_RETURN_IF_ERROR(
+            launch(halves ? Stage::kShortHalfRuns : Stage::kShortRuns, update.short_run_blocks));
+      }
       SW_RETURN_IF_ERROR(launch(Stage::kLongRuns, arguments.long_run_blocks));
     }
     return launch(Stage::kReport, 1);

@@ -128,6 +128,11 @@ SW_WAVE_FN void StepShortRuns(const Arguments& arguments, const TablePlan& table
       old[i] = LoadPiece(row_form, run.places.from, columns(i));
     }
     const float moment = LoadMoment(run.places);
+    // The group's next row, and no more: fetching the whole window at once is slower.
+    if (const int next = own + (kWaveSize >> lane_bits);
+        next < run_count && lane * kPrefetchBytes < dim * ElementBytes(row_form)) {
+      Prefetch(window.runs[next].places.from + int64_t{lane} * kPrefetchBytes);
+    }
     add(run.first);
 #pragma unroll 1
     for (int next = run.next; next < run.end && has_run; ++next) add(window.terms[next]);
@@ -145,30 +150,37 @@ SW_WAVE_FN void StepShortRuns(const Arguments& arguments, const TablePlan& table
 }
 
 // Calls `visit` with the Form of whole pieces of `dtype`, as a constant.
-template <class Visitor>
+template <bool kHalves, class Visitor>
 SW_WAVE_FN void VisitWholeForm(DType dtype, Visitor visit) {
-  if (dtype == DType::kFloat32)
-    return visit.template operator()<Form{DType::kFloat32, kPieceColumns}>();
-  if (dtype == DType::kFloat16)
-    return visit.template operator()<Form{DType::kFloat16, kPieceColumns}>();
-  visit.template operator()<Form{DType::kBFloat16, kPieceColumns}>();
+  if (!kHalves && dtype == DType::kFloat32) {
+    visit.template operator()<Form{DType::kFloat32, kPieceColumns}>();
+  } else if (dtype == DType::kFloat16) {
+    visit.template operator()<Form{DType::kFloat16, kPieceColumns}>();
+  } else {
+    visit.template operator()<Form{DType::kBFloat16, kPieceColumns}>();
+  }
 }
 
+// For the tables whose all_halves() is kHalves.
+template <bool kHalves>
 SW_WAVE_FN void ShortRuns(const Arguments& arguments, ShortRunsShared& shared) {
-  if (arguments.findings->report.bad.count > 0 && !arguments.skip_bad_ids) return;
+  const bool refused = arguments.findings->report.bad.count > 0 && !arguments.skip_bad_ids;
   const int number = FindOwner(arguments.tables, arguments.table_count, BlockIndex());
   const TablePlan& table = arguments.tables[number];
+  if (refused || table.all_halves() != kHalves) return;
   const int wave = ThreadIndex() / kWaveSize;
   Window& window = shared.windows[wave];
   const int first = (BlockIndex() - table.first_block) * kThreads + wave * kWaveSize;
   const int runs = FindRuns(arguments, number, table.first_term + first, window);
 
-  if (!table.row_form.whole() || !table.grad_form.whole()) {
+  if (!kHalves && !table.whole()) {
     return StepShortRuns(arguments, table, table.row_form, table.grad_form, window, runs);
   }
-  VisitWholeForm(table.row_form.dtype, [&]<Form kRows>() {
-    VisitWholeForm(table.grad_form.dtype, [&]<Form kGrads>() {
-      StepShortRuns(arguments, table, kRows, kGrads, window, runs);
+  VisitWholeForm<kHalves>(table.row_form.dtype, [&]<Form kRows>() {
+    VisitWholeForm<kHalves>(table.grad_form.dtype, [&]<Form kGrads>() {
+      if constexpr (kHalves == (kRows.packed() && kGrads.packed())) {
+        StepShortRuns(arguments, table, kRows, kGrads, window, runs);
+      }
     });
   });
 }

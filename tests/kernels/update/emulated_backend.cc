@@ -15,6 +15,7 @@ inline uint64_t AtomicCompareAndSwap(uint64_t* to, uint64_t expected, uint64_t v
   return *to == expected ? std::exchange(*to, value) : *to;
 }
 inline void AtomicMin(uint64_t* to, uint64_t value) { *to = std::min(*to, value); }
+inline void Prefetch(const void*) {}
 inline float SquareRoot(float value) { return std::sqrt(value); }
 
 namespace update {
@@ -56,8 +57,10 @@ absl::Status RunStage(update::Stage stage, const update::Arguments& arguments, i
                           return update::SumCounts(arguments, shared.sum);
                         case update::Stage::kMoveTerms:
                           return update::MoveTerms(arguments, shared.move);
+                        case update::Stage::kShortHalfRuns:
+                          return update::ShortRuns<true>(arguments, shared.short_runs);
                         case update::Stage::kShortRuns:
-                          return update::ShortRuns(arguments, shared.short_runs);
+                          return update::ShortRuns<false>(arguments, shared.short_runs);
                         case update::Stage::kLongRuns:
                           return update::LongRuns(arguments);
                         case update::Stage::kReport:

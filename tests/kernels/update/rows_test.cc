@@ -79,7 +79,7 @@ TEST_P(RowsTest, AddsFindsAndListsKeys) {
   }
 }
 
-SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(RowsTest);
+SW_INSTANTIATE_ON(RowsTest, "cpu", "cuda", "emulated");
 
 }  // namespace
 }  // namespace sidewarp::kernels::update_test

@@ -273,7 +273,7 @@ TEST_P(UpdateTest, RefusesWhatItCannotDo) {
   EXPECT_THAT(check({{.dim = 1 << 20}, Pooling::kSum, true}, 4096), refused("grads"));
 }
 
-SW_INSTANTIATE_ON_DEVICES_AND_EMULATOR(UpdateTest);
+SW_INSTANTIATE_ON(UpdateTest, "cpu", "cuda", "emulated");
 
 }  // namespace
 }  // namespace sidewarp::kernels::update_test
