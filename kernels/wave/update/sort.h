@@ -168,7 +168,7 @@ SW_WAVE_FN int SortTile(const RowTerm* from, int count, Digit digit, MoveShared&
   uint32_t ranks[kThreadTerms / 2] = {};  // In pairs, to save registers.
 #pragma unroll
   for (int i = 0; i < kThreadTerms; ++i) {
-    if (i >= turns) break;
+    if (i >= turns) continue;
     ranks[i / 2] |= RankInWave(digit.Of(terms[i].row), shared.seen[wave]) << (i % 2 * 16);
   }
   BlockBarrier();
@@ -185,7 +185,7 @@ SW_WAVE_FN int SortTile(const RowTerm* from, int count, Digit digit, MoveShared&
 
 #pragma unroll
   for (int i = 0; i < kThreadTerms; ++i) {
-    if (i >= turns) break;
+    if (i >= turns) continue;
     const uint32_t rank = ranks[i / 2] >> (i % 2 * 16) & 0xFFFF;
     shared.terms[shared.seen[wave][digit.Of(terms[i].row)] + rank] = terms[i];
   }
