@@ -386,8 +386,8 @@ TEST_F(DataFolderTest, ABaseIsASafetensorsFile) {
   for (const SafetensorsFile::Entry& tensor : file->tensors()) {
     tensors.push_back(absl::StrCat(tensor.name, " ", tensor.type_name, " ", tensor.size));
   }
-  EXPECT_THAT(tensors, ::testing::IsSupersetOf(
-                           {"user F16 400", "../item.keys I64 80", "../item.moments F32 40"}));
+  EXPECT_THAT(tensors, ::testing::IsSupersetOf({"user float16 400", "../item.keys int64 80",
+                                                "../item.moments float32 40"}));
 }
 
 // Written from docs/data-folder.md alone. This must keep opening in every release.
