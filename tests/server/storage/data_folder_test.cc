@@ -384,7 +384,7 @@ TEST_F(DataFolderTest, ABaseIsASafetensorsFile) {
   SW_ASSERT_OK(file);
   std::vector<std::string> tensors;
   for (const SafetensorsFile::Entry& tensor : file->tensors()) {
-    tensors.push_back(absl::StrCat(tensor.name, " ", NameOf(tensor.dtype), " ", tensor.size));
+    tensors.push_back(absl::StrCat(tensor.name, " ", tensor.type_name, " ", tensor.size));
   }
   EXPECT_THAT(tensors, ::testing::IsSupersetOf({"user float16 400", "../item.keys int64 80",
                                                 "../item.moments float32 40"}));
