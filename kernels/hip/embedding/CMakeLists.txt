@@ -1,4 +1,6 @@
-sidewarp_hip_kernels(lookup SOURCE lookup.hip)
+# clang would call the larger lambdas, and keep what they capture in scratch memory.
+sidewarp_hip_kernels(lookup SOURCE lookup.hip
+  FLAGS -mllvm=-amdgpu-function-calls=false -mllvm=-amdgpu-early-inline-all)
 sidewarp_hip_kernels(update SOURCE update.hip)
 
 sidewarp_library(sidewarp_hip_embedding

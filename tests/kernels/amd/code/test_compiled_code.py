@@ -51,7 +51,9 @@ def test_the_main_kernels_keep_everything_in_registers(kernels: Kernels) -> None
     for kernel in named(kernels, "attend", "append", "merge", "matmul", "PoolBags"):
         assert kernel.notes["private_segment_fixed_size"] == 0, kernel.name
         assert kernel.notes["vgpr_spill_count"] == 0 or kernel.name == WIDEST, kernel.name
-        assert kernel.notes["sgpr_spill_count"] == 0, kernel.name
+        # On gfx90a the lookup keeps two scalar registers in the lanes of a vector one.
+        allowed = 2 if (kernel.name, kernel.architecture) == ("PoolBags", "gfx90a") else 0
+        assert kernel.notes["sgpr_spill_count"] <= allowed, kernel.name
 
 
 def test_attention_never_loads_through_a_flat_address(kernels: Kernels) -> None:
