@@ -18,8 +18,9 @@ namespace lookup = wave::lookup;
 namespace update = wave::update;
 
 // By update::Stage.
-constexpr std::string_view kStages[] = {"ListTerms", "DivideMeans", "CountDigits", "SumCounts",
-                                        "MoveTerms", "ShortRuns",   "LongRuns",    "Report"};
+constexpr std::string_view kStages[] = {"ListTerms", "DivideMeans", "CountDigits",
+                                        "SumCounts", "MoveTerms",   "ShortHalfRuns",
+                                        "ShortRuns", "LongRuns",    "Report"};
 
 template <class Arguments>
 std::span<const std::byte> BytesOf(const Arguments& arguments) {
