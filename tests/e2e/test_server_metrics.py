@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 from support.calls import fails_with, put_random_tables, random_qkv
 from support.server import ROOT
 
@@ -13,10 +14,11 @@ def test_calls_are_counted_by_op_and_device(start_server, device, transport):
         name = sw.status().devices[0].name
         out, timing = sw.attention(q, k, v, causal=True, return_timing=True)
         tables = put_random_tables(sw, "m", dims=(16,))
-        sw.lookup("m", ["t0"], ids=[1, 2, 3], lengths=[3])
+        room = np.empty((1, 16), np.float32)  # Or a first call would only ask how much to make.
+        sw.lookup("m", ["t0"], ids=[1, 2, 3], lengths=[3], out=room)
         before_errors = server.metrics()
         with fails_with("INVALID_ARGUMENT"):
-            sw.lookup("m", ["t0"], ids=[100], lengths=[1])
+            sw.lookup("m", ["t0"], ids=[100], lengths=[1], out=room)
         with fails_with("NOT_FOUND"):
             sw.lookup("other", ["t0"], ids=[1], lengths=[1])
     metrics = server.metrics()
