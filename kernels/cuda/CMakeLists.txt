@@ -1,6 +1,6 @@
 # The static runtime loads the driver when it is first used, so the server starts without one.
 sidewarp_library(sidewarp_cuda_runtime
-  SOURCES runtime.cc
+  SOURCES plan_upload.cu runtime.cc
   PUBLIC sidewarp_kernel_interface CUDA::cudart_static)
 
 add_subdirectory(hopper)

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/cuda/hopper/kernel.h"
+#include "kernels/cuda/plan_upload.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::cuda::hopper {
@@ -51,7 +52,7 @@ absl::Status Launcher::Launch(std::span<const Task> tasks, size_t tiling, const 
   if (plan.bytes <= sizeof(launch.small_plan)) {
     std::memcpy(launch.small_plan, memory.host, plan.bytes);
   } else {
-    SW_RETURN_IF_ERROR(stream.Copy(memory.device, memory.host, plan.bytes));
+    SW_RETURN_IF_ERROR(UploadPlan(memory.device, memory.host, plan.bytes, stream));
     launch.large_plan = memory.device;
   }
   const CompiledKernel kernel = KernelFor(tasks.front().problem.dtype, tiling);

@@ -9,6 +9,7 @@
 #include "kernels/cuda/mma/ptx.cuh"
 // The primitives come before the kernel that is written on them.
 #include "kernels/cuda/mma/block.h"
+#include "kernels/cuda/plan_upload.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::mma {
@@ -36,22 +37,6 @@ __global__ void __launch_bounds__(kAppendThreads)
     AppendKernel(const __grid_constant__ Arguments arguments) {
   __shared__ Segment segment;
   AppendOnly(arguments, segment);
-}
-
-// The copy engine would hold up the launch behind it for several microseconds longer.
-constexpr int kUploadThreads = 256;
-__global__ void __launch_bounds__(kUploadThreads) UploadKernel(Upload upload) {
-  LetNextLaunchStart();
-  const size_t at = (blockIdx.x * kUploadThreads + threadIdx.x) * sizeof(Words);
-  if (at < upload.bytes) As<Words>(upload.to + at) = As<Words>(upload.from + at);
-}
-
-absl::Status Start(Upload upload, Stream& stream) {
-  const size_t blocks = (upload.bytes / sizeof(Words) + kUploadThreads - 1) / kUploadThreads;
-  void* parameters[] = {&upload};
-  return ToStatus(
-      cudaLaunchKernel(UploadKernel, blocks, kUploadThreads, parameters, 0, cuda::Native(stream)),
-      "uploading attention's plan");
 }
 
 struct Compiled {
@@ -112,8 +97,9 @@ absl::StatusOr<Launcher> Launcher::Create(const cuda::Gpu& gpu) {
   SW_ASSIGN_OR_RETURN(launcher.scratch_, gpu.AllocateFilled(sizeof(Scratch)));
   SW_ASSIGN_OR_RETURN(launcher.launch_,
                       cuda::FindDriverFunction<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx"));
+  SW_RETURN_IF_ERROR(cuda::LoadPlanUpload());
   cudaFuncAttributes built{};
-  SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&built, UploadKernel), kLoading));
+  SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&built, AppendKernel), kLoading));
   launcher.has_hopper_launches_ = built.ptxVersion >= 90;
   if (launcher.has_hopper_launches_) launcher.max_cluster_blocks_ = kMaxClusterBlocks;
 
@@ -175,7 +161,7 @@ absl::Status Launcher::operator()(const Upload& upload, const Grid& grid,
   std::array<CUlaunchAttribute, 2> attributes;
   unsigned count = 0;
   if (upload.bytes > 0) {
-    SW_RETURN_IF_ERROR(Start(upload, stream));
+    SW_RETURN_IF_ERROR(cuda::UploadPlan(upload.to, upload.from, upload.bytes, stream));
     if (has_hopper_launches_) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[count++].value.programmaticStreamSerializationAllowed = 1;

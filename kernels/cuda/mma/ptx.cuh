@@ -40,12 +40,6 @@ SW_WAVE_FN void WaitForEarlierLaunch() {
 #endif
 }
 
-SW_WAVE_FN void LetNextLaunchStart() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 SW_WAVE_FN void StoreGlobal(void* global, WordPair pair) {
   asm volatile("st.global.v2.b32 [%0], {%1, %2};"
                :
