@@ -5,13 +5,12 @@ target_compile_definitions(sidewarp_client_test_support
   PRIVATE SIDEWARP_DEFAULT_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # Compiled once, and instantiated by two programs.
-add_library(sidewarp_any_transport_tests OBJECT
-  any_transport_tests.cc embedding_tests.cc kv_cache_tests.cc)
+add_library(sidewarp_any_transport_tests OBJECT any_transport_tests.cc kv_cache_tests.cc)
 target_link_libraries(sidewarp_any_transport_tests PUBLIC sidewarp_client_test_support)
 target_compile_options(sidewarp_any_transport_tests PRIVATE -O0)
 
 sidewarp_test(client_lane_test SANITIZED SOURCES lane_test.cc LIBRARIES sidewarp_any_transport_tests)
-sidewarp_test(client_test SOURCES client_test.cc merge_test.cc
+sidewarp_test(client_test SOURCES client_test.cc embedding_test.cc merge_test.cc
   LIBRARIES sidewarp_any_transport_tests sidewarp_client)
 
 if(SIDEWARP_CUDA)

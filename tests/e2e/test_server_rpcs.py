@@ -60,6 +60,12 @@ def test_a_malformed_message_is_named(channel, fields, words):
         call(channel, "Lookup", request)
 
 
+def test_kept_ids_stand_for_the_features_too(channel):
+    update = embedding_pb2.UpdateRequest(model="raw", kept_ids=1, feature_lines="t0\n")
+    (answer,) = call(channel, "Call", iter([call_pb2.CallRequest(update=update)]))
+    assert "kept_ids is given beside features" in answer.error.message
+
+
 def test_a_hostile_name_stays_short_text(channel):
     with rpc_fails("NOT_FOUND", 'model "\\n\\n'):
         call(channel, "Lookup", row_lookup("\n" * 100_000, [0]))

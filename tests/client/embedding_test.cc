@@ -10,6 +10,20 @@ namespace {
 using ::absl::StatusCode;
 using ::testing::ElementsAre;
 
+// Loading needs gRPC, so the program that has the lane alone cannot run these.
+class EmbeddingTest : public AnyTransportTest {};
+
+template <Transport kTransport>
+Client ConnectBySocket(const ServerProcess& server) {
+  return *Client::Connect(server.unix_address(), {.transport = kTransport});
+}
+
+INSTANTIATE_TEST_SUITE_P(Transports, EmbeddingTest,
+                         testing::Values(Way{"Lane", ConnectBySocket<Transport::kLane>},
+                                         Way{"Stream", ConnectBySocket<Transport::kGrpc>},
+                                         Way{"Unary", ConnectBySocket<Transport::kUnary>}),
+                         testing::PrintToStringParamName());
+
 constexpr int64_t kKeys[] = {-5, int64_t{1} << 40, 77};
 constexpr int kOneBagOfThree[] = {3};
 
@@ -31,7 +45,7 @@ LookupRequest RowsOfAllKeys() {
           .pooling = {Pooling::kNone}};
 }
 
-TEST_P(AnyTransportTest, AFeatureMayBeGivenOnce) {
+TEST_P(EmbeddingTest, AFeatureMayBeGivenOnce) {
   const int ids[] = {4, 1, 2};
   const int lengths[] = {1, 1, 1};
   const auto result = client_.Lookup({.model = "shop",
@@ -43,7 +57,7 @@ TEST_P(AnyTransportTest, AFeatureMayBeGivenOnce) {
   EXPECT_THAT(result->out.ToFloats(), ElementsAre(4, -4, 1, -1, 4, -4, 2, -2));
 }
 
-TEST_P(AnyTransportTest, AnUpsertAddsKeys) {
+TEST_P(EmbeddingTest, AnUpsertAddsKeys) {
   SW_ASSERT_OK(PutKeyedTable(client_));
   EXPECT_EQ(client_.Lookup(RowsOfAllKeys())->unknown_ids, 1);
   const float rows[] = {7, 8, 9};
@@ -58,7 +72,7 @@ TEST_P(AnyTransportTest, AnUpsertAddsKeys) {
   EXPECT_THAT(client_.Lookup(RowsOfAllKeys())->out.ToFloats(), ElementsAre(7, 8, 9));
 }
 
-TEST_P(AnyTransportTest, AnUpdateThatIsSentAgainWithItsTokenAppliesOnce) {
+TEST_P(EmbeddingTest, AnUpdateThatIsSentAgainWithItsTokenAppliesOnce) {
   SW_ASSERT_OK(PutKeyedTable(client_));
   LookupRequest lookup = RowsOfAllKeys();
   lookup.keep_ids = true;
