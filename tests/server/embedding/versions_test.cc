@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kernels/row_codec.h"
@@ -44,11 +45,12 @@ TEST(VersionsTest, DataMayBeCutAnywhere) {
   const TestServices services;
   for (const size_t piece_bytes : {1, 3, 7, 9, 17, 1000}) {
     SW_ASSERT_OK(LoadModel(services, {"cut", tables},
-                           keys + BytesOf(values) + moments + "abcde..fghij..", piece_bytes));
+                           absl::StrCat(keys, BytesOf(values), moments, "abcde..fghij.."),
+                           piece_bytes));
     ExportedData exported;
     SW_ASSERT_OK(
         ExportTables(**services.get().models.Find("cut"), {}, services.get().writes, exported));
-    EXPECT_EQ(exported.data, keys + int4 + std::string(8, '\0') + moments + "abcdefghij");
+    EXPECT_EQ(exported.data, absl::StrCat(keys, int4, std::string(8, '\0'), moments, "abcdefghij"));
   }
 }
 
