@@ -30,6 +30,7 @@ def test_gpt2_generates_the_same_text(start_server):
     assert metrics.total("sidewarp_requests_total", op="kv_attend") == 12 * (1 + 2 * 8)
 
 
+@pytest.mark.too_large_to_emulate
 def test_movielens_is_trained_and_served_across_a_kill(device):
     program = BIN_DIR / "sidewarp-server"
     data = sample("ml-latest-small")

@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import functools
 import os
+import random
 import re
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -68,6 +70,15 @@ def wait_until(condition, seconds=20):
     return value
 
 
+def _lasting_port():
+    """A free one below those that Linux hands out, so that nothing takes it during a restart."""
+    while True:
+        port = random.SystemRandom().randrange(16384, 32768)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
 class Metrics:
     """One scrape. `samples` holds (name, labels, value) triples."""
 
@@ -93,7 +104,7 @@ class Server:
     def __init__(self, *flags, devices="cpu", env=None, programs=BIN_DIR):
         # Not under pytest's folder, whose paths are too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="sidewarp-"))
-        self.address = "127.0.0.1:0"
+        self.address = f"127.0.0.1:{_lasting_port()}"
         self.unix_address = f"unix:{self.folder}/s"
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
         self._program = programs / "sidewarp-server"
@@ -120,7 +131,7 @@ class Server:
         if not ready:
             self.stop(signal.SIGKILL)
             raise RuntimeError(f"the server did not become ready:\n{self.log()}")
-        self.address = next(a for a in ready[1].split(",") if not a.startswith("unix:"))
+        assert self.address in ready[1].split(",")
         self.metrics_address = ready[2]
 
     def stop(self, how=signal.SIGTERM):
