@@ -14,7 +14,7 @@ namespace {
 static_assert(static_cast<int>(DType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
               static_cast<int>(DType::kUint8) == v1::DataType_MAX);
 static_assert(static_cast<int>(RoundMode::kTowardZero) == v1::RoundMode_MAX);
-static_assert(static_cast<int>(kernels::Pooling::kNone) == v1::Pooling_MAX);
+static_assert(static_cast<int>(kernels::Pooling::kNone) == v1::POOLING_NONE);
 static_assert(static_cast<int>(kernels::Optimizer::kSgd) == v1::Optimizer_MAX);
 static_assert(static_cast<int>(attention::Layout::kBhsd) == v1::Layout_MAX);
 
@@ -195,7 +195,7 @@ absl::Status DecodeBags(const Message& message, const Origin& origin,
   SW_DECODE_OPTIONAL(padding_id);
   for (const int pooling : message.pooling()) {
     SW_RETURN_IF_ERROR(
-        DecodeEnum("pooling", pooling, v1::Pooling_MAX, request.pooling.emplace_back()));
+        DecodeEnum("pooling", pooling, v1::POOLING_NONE, request.pooling.emplace_back()));
   }
   static_assert(v1::OnBadId_MAX == v1::ON_BAD_ID_SKIP);
   return DecodeEnum("on_bad_id", message.on_bad_id(), v1::OnBadId_MAX, request.skip_bad_ids);

@@ -14,6 +14,7 @@ class Pooling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     POOLING_MEAN: _ClassVar[Pooling]
     POOLING_MAX: _ClassVar[Pooling]
     POOLING_NONE: _ClassVar[Pooling]
+    POOLING_COUNT: _ClassVar[Pooling]
 
 class OnBadId(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -42,6 +43,7 @@ POOLING_SUM: Pooling
 POOLING_MEAN: Pooling
 POOLING_MAX: Pooling
 POOLING_NONE: Pooling
+POOLING_COUNT: Pooling
 ON_BAD_ID_ERROR: OnBadId
 ON_BAD_ID_SKIP: OnBadId
 ROW_FORMAT_UNSPECIFIED: RowFormat
@@ -59,7 +61,7 @@ OPTIMIZER_ROWWISE_ADAGRAD: Optimizer
 OPTIMIZER_SGD: Optimizer
 
 class LookupRequest(_message.Message):
-    __slots__ = ("model", "features", "feature_lines", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes", "once", "keep_ids")
+    __slots__ = ("model", "features", "feature_lines", "ids", "lengths", "offsets", "weights", "pooling", "padding_id", "on_bad_id", "out_dtype", "return_timing", "out_placement", "max_reply_bytes", "once", "keep_ids", "model_version")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     FEATURE_LINES_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +78,7 @@ class LookupRequest(_message.Message):
     MAX_REPLY_BYTES_FIELD_NUMBER: _ClassVar[int]
     ONCE_FIELD_NUMBER: _ClassVar[int]
     KEEP_IDS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     model: str
     features: _containers.RepeatedScalarFieldContainer[str]
     feature_lines: str
@@ -92,10 +95,11 @@ class LookupRequest(_message.Message):
     max_reply_bytes: int
     once: _containers.RepeatedScalarFieldContainer[int]
     keep_ids: bool
-    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., feature_lines: _Optional[str] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ..., once: _Optional[_Iterable[int]] = ..., keep_ids: _Optional[bool] = ...) -> None: ...
+    model_version: int
+    def __init__(self, model: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., feature_lines: _Optional[str] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., pooling: _Optional[_Iterable[_Union[Pooling, str]]] = ..., padding_id: _Optional[int] = ..., on_bad_id: _Optional[_Union[OnBadId, str]] = ..., out_dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., return_timing: _Optional[bool] = ..., out_placement: _Optional[_Union[_tensor_pb2.Placement, _Mapping]] = ..., max_reply_bytes: _Optional[int] = ..., once: _Optional[_Iterable[int]] = ..., keep_ids: _Optional[bool] = ..., model_version: _Optional[int] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ("out", "skipped_ids", "model_version", "timing", "needs_room", "unknown_ids", "kept_ids")
+    __slots__ = ("out", "skipped_ids", "model_version", "timing", "needs_room", "unknown_ids", "kept_ids", "superseded")
     OUT_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_IDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +107,7 @@ class LookupResponse(_message.Message):
     NEEDS_ROOM_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_IDS_FIELD_NUMBER: _ClassVar[int]
     KEPT_IDS_FIELD_NUMBER: _ClassVar[int]
+    SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
     out: _tensor_pb2.Tensor
     skipped_ids: int
     model_version: int
@@ -110,7 +115,8 @@ class LookupResponse(_message.Message):
     needs_room: bool
     unknown_ids: int
     kept_ids: int
-    def __init__(self, out: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., skipped_ids: _Optional[int] = ..., model_version: _Optional[int] = ..., timing: _Optional[_Union[_tensor_pb2.Timing, _Mapping]] = ..., needs_room: _Optional[bool] = ..., unknown_ids: _Optional[int] = ..., kept_ids: _Optional[int] = ...) -> None: ...
+    superseded: bool
+    def __init__(self, out: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., skipped_ids: _Optional[int] = ..., model_version: _Optional[int] = ..., timing: _Optional[_Union[_tensor_pb2.Timing, _Mapping]] = ..., needs_room: _Optional[bool] = ..., unknown_ids: _Optional[int] = ..., kept_ids: _Optional[int] = ..., superseded: _Optional[bool] = ...) -> None: ...
 
 class UpsertRequest(_message.Message):
     __slots__ = ("model", "table", "ids", "rows", "token", "model_version", "return_timing")
@@ -231,18 +237,20 @@ class TableSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rows: _Optional[int] = ..., dim: _Optional[int] = ..., format: _Optional[_Union[RowFormat, str]] = ..., row_bytes: _Optional[int] = ..., store_as: _Optional[_Union[RowFormat, str]] = ..., keyed: _Optional[bool] = ..., capacity: _Optional[int] = ..., in_host_memory: _Optional[bool] = ..., cache_rows: _Optional[int] = ..., has_moments: _Optional[bool] = ..., zeros: _Optional[bool] = ...) -> None: ...
 
 class PutTablesRequest(_message.Message):
-    __slots__ = ("model", "tables", "device", "drop_previous", "data")
+    __slots__ = ("model", "tables", "device", "drop_previous", "shard", "data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TABLES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DROP_PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     tables: _containers.RepeatedCompositeFieldContainer[TableSpec]
     device: str
     drop_previous: bool
+    shard: Shard
     data: bytes
-    def __init__(self, model: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., device: _Optional[str] = ..., drop_previous: _Optional[bool] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., device: _Optional[str] = ..., drop_previous: _Optional[bool] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class PutTablesResponse(_message.Message):
     __slots__ = ("model",)
@@ -251,7 +259,7 @@ class PutTablesResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[ModelStatus, _Mapping]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "device", "tables", "size_bytes", "host_bytes", "previous_version", "writes", "failure")
+    __slots__ = ("name", "version", "device", "tables", "size_bytes", "host_bytes", "previous_version", "writes", "failure", "shard", "previous_shard")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -261,6 +269,8 @@ class ModelStatus(_message.Message):
     PREVIOUS_VERSION_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_SHARD_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     device: str
@@ -270,7 +280,35 @@ class ModelStatus(_message.Message):
     previous_version: int
     writes: int
     failure: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., device: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., host_bytes: _Optional[int] = ..., previous_version: _Optional[int] = ..., writes: _Optional[int] = ..., failure: _Optional[str] = ...) -> None: ...
+    shard: Shard
+    previous_shard: Shard
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., device: _Optional[str] = ..., tables: _Optional[_Iterable[_Union[TableSpec, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., host_bytes: _Optional[int] = ..., previous_version: _Optional[int] = ..., writes: _Optional[int] = ..., failure: _Optional[str] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ..., previous_shard: _Optional[_Union[Shard, _Mapping]] = ...) -> None: ...
+
+class Shard(_message.Message):
+    __slots__ = ("load", "index", "count", "tables")
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    load: int
+    index: int
+    count: int
+    tables: _containers.RepeatedCompositeFieldContainer[ShardedTable]
+    def __init__(self, load: _Optional[int] = ..., index: _Optional[int] = ..., count: _Optional[int] = ..., tables: _Optional[_Iterable[_Union[ShardedTable, _Mapping]]] = ...) -> None: ...
+
+class ShardedTable(_message.Message):
+    __slots__ = ("name", "rows", "dim", "keyed", "shard")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    DIM_FIELD_NUMBER: _ClassVar[int]
+    KEYED_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rows: int
+    dim: int
+    keyed: bool
+    shard: int
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., dim: _Optional[int] = ..., keyed: _Optional[bool] = ..., shard: _Optional[int] = ...) -> None: ...
 
 class DescribeModelRequest(_message.Message):
     __slots__ = ("model",)

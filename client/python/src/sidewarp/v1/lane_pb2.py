@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from sidewarp.v1 import call_pb2 as sidewarp_dot_v1_dot_call__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sidewarp/v1/lane.proto\x12\x0bsidewarp.v1\x1a\x16sidewarp/v1/call.proto\"8\n\tLaneHello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04lane\x18\x03 \x01(\x06\"u\n\x0bLaneWelcome\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.sidewarp.v1.Error\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x03 \x01(\x06\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x14\n\x0cspace_offset\x18\x05 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sidewarp/v1/lane.proto\x12\x0bsidewarp.v1\x1a\x16sidewarp/v1/call.proto\"G\n\tLaneHello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04lane\x18\x03 \x01(\x06\x12\r\n\x05token\x18\x04 \x01(\t\"u\n\x0bLaneWelcome\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.sidewarp.v1.Error\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x03 \x01(\x06\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x14\n\x0cspace_offset\x18\x05 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,7 +24,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidewarp.v1.lane_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LANEHELLO']._serialized_start=63
-  _globals['_LANEHELLO']._serialized_end=119
-  _globals['_LANEWELCOME']._serialized_start=121
-  _globals['_LANEWELCOME']._serialized_end=238
+  _globals['_LANEHELLO']._serialized_end=134
+  _globals['_LANEWELCOME']._serialized_start=136
+  _globals['_LANEWELCOME']._serialized_end=253
 # @@protoc_insertion_point(module_scope)

@@ -7,14 +7,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LaneHello(_message.Message):
-    __slots__ = ("version", "size", "lane")
+    __slots__ = ("version", "size", "lane", "token")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     LANE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
     version: int
     size: int
     lane: int
-    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ..., lane: _Optional[int] = ...) -> None: ...
+    token: str
+    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ..., lane: _Optional[int] = ..., token: _Optional[str] = ...) -> None: ...
 
 class LaneWelcome(_message.Message):
     __slots__ = ("error", "version", "buffer", "size", "space_offset")

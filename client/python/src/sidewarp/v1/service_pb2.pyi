@@ -12,24 +12,30 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class GetStatusRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("with_metrics",)
+    WITH_METRICS_FIELD_NUMBER: _ClassVar[int]
+    with_metrics: bool
+    def __init__(self, with_metrics: _Optional[bool] = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("version", "devices", "models", "host_table_bytes", "host_table_bytes_limit", "durable")
+    __slots__ = ("version", "devices", "models", "host_table_bytes", "host_table_bytes_limit", "durable", "address", "metrics")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
     HOST_TABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     HOST_TABLE_BYTES_LIMIT_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
     version: str
     devices: _containers.RepeatedCompositeFieldContainer[DeviceStatus]
     models: _containers.RepeatedCompositeFieldContainer[_embedding_pb2.ModelStatus]
     host_table_bytes: int
     host_table_bytes_limit: int
     durable: bool
-    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ..., host_table_bytes: _Optional[int] = ..., host_table_bytes_limit: _Optional[int] = ..., durable: _Optional[bool] = ...) -> None: ...
+    address: str
+    metrics: str
+    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[_embedding_pb2.ModelStatus, _Mapping]]] = ..., host_table_bytes: _Optional[int] = ..., host_table_bytes_limit: _Optional[int] = ..., durable: _Optional[bool] = ..., address: _Optional[str] = ..., metrics: _Optional[str] = ...) -> None: ...
 
 class DeviceStatus(_message.Message):
     __slots__ = ("name", "model", "backend", "reason", "failure", "queued_requests", "table_bytes", "table_bytes_limit", "launched_requests", "launches", "kv_page_bytes", "kv_pages_used", "kv_pages_free", "kv_caches")
