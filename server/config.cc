@@ -5,6 +5,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "server/base/host_port.h"
 
 namespace sidewarp::server {
 namespace {
@@ -55,12 +56,26 @@ void AddModels(CLI::App& app, Config& config) {
       ->type_name("NAME=PATH");
 }
 
+// An IPv6 host may lack its brackets, since Kubernetes gives a pod's address without them.
+std::string CheckAdvertised(std::string& text) {
+  absl::StatusOr<HostPort> address = HostPort::Parse(text);
+  if (!address.ok()) return std::string(address.status().message());
+  if (!address->NamesOneHost() || address->port == 0) return "it must name one host and its port";
+  if (address->host.find(':') != std::string::npos) address->host = "[" + address->BareHost() + "]";
+  text = address->ToString();
+  return "";
+}
+
 void AddFlags(CLI::App& app, Config& config) {
   app.add_option("--listen", config.grpc.addresses,
                  "host:port, or unix:PATH, which also offers the shared-memory lane; may repeat")
       ->delimiter(',')
       ->type_name("ADDR")
       ->default_str(config.grpc.addresses.front());
+  app.add_option("--advertise", config.grpc.advertise,
+                 "Where clients that came through a balancer reach this very server")
+      ->transform(CLI::Validator(CheckAdvertised, ""))
+      ->type_name("HOST:PORT");
   app.add_option("--metrics", config.metrics_address,
                  "HTTP for /metrics, /healthz and /readyz, or off")
       ->type_name("ADDR")

@@ -22,6 +22,8 @@ std::string HostPort::BareHost() const {
   return std::string(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
 }
 
+bool HostPort::NamesOneHost() const { return host.find_first_not_of("0.:[]") != std::string::npos; }
+
 std::string HostPort::ToString() const { return absl::StrCat(host, ":", port); }
 
 absl::Status CannotListenError(std::string_view addresses) {

@@ -15,6 +15,7 @@ struct HostPort {
 
   static absl::StatusOr<HostPort> Parse(std::string_view text);
   std::string BareHost() const;
+  bool NamesOneHost() const;  // Unlike 0.0.0.0 and [::].
   std::string ToString() const;
 };
 

@@ -24,7 +24,7 @@ struct BagsRequest {
   absl::InlinedVector<std::string_view, 32> features;
   Tensor ids;
   std::optional<Tensor> lengths, offsets, weights;
-  absl::InlinedVector<kernels::Pooling, 32> pooling;
+  absl::InlinedVector<Pooling, 32> pooling;
   std::span<const int32_t> once;
   std::optional<int64_t> padding_id;
   bool skip_bad_ids = false;

@@ -19,10 +19,33 @@ constexpr double kHostRowCost = 16;
 struct Remembered {
   std::weak_ptr<const Model> model;  // Unlike an address, it cannot come to mean another.
   std::vector<std::string> names;
-  std::vector<kernels::Pooling> pooling;
+  std::vector<Pooling> pooling;
   std::vector<int32_t> once;
   std::shared_ptr<const FeatureList> list;
 };
+
+absl::Status AddFeature(const Model& model, Table& table, Pooling pooling, FeatureList& list) {
+  kernels::LookupFeature feature;
+  if (pooling != Pooling::kCount) {
+    feature = {.table = table.view, .pooling = static_cast<kernels::Pooling>(pooling)};
+  } else if (table.spec.keyed) {
+    feature.table = {.rows = model.ones,
+                     .row_count = table.view.row_count,
+                     .dim = 1,
+                     .format = RowFormat::kFloat8E4M3,
+                     .keys = table.view.keys};
+    list.has_counts = true;
+  } else {
+    return Invalid("features[", list.features.size(), "] is ", Quoted(table.spec.name),
+                   ", which has no keys; pooling count is for keyed tables");
+  }
+  const bool remote = feature.table.in_host_memory && !model.member->info().is_host;
+  list.row_costs.push_back(static_cast<double>(feature.table.row_bytes()) *
+                           (remote ? kHostRowCost : 1));
+  list.features.push_back(feature);
+  list.tables.push_back(&table);
+  return absl::OkStatus();
+}
 
 absl::Status MarkShared(std::span<const int32_t> once, FeatureList& list) {
   for (size_t i = 0; i < once.size(); ++i) {
@@ -55,7 +78,7 @@ absl::Status SetWidth(FeatureList& list) {
 }
 
 absl::StatusOr<FeatureList> Resolve(const Model& model, std::span<const std::string_view> names,
-                                    std::span<const kernels::Pooling> pooling,
+                                    std::span<const Pooling> pooling,
                                     std::span<const int32_t> once) {
   if (names.empty()) return Invalid("features is empty; it must name at least one table");
   if (pooling.size() > 1 && pooling.size() != names.size()) {
@@ -64,16 +87,11 @@ absl::StatusOr<FeatureList> Resolve(const Model& model, std::span<const std::str
                    " features");
   }
   FeatureList list;
-  list.features.resize(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
     SW_ASSIGN_OR_RETURN(Table* const table,
                         model.FindTable(absl::StrCat("features[", i, "]"), names[i]));
-    list.tables.push_back(table);
-    list.features[i].table = table->view;
-    if (!pooling.empty()) list.features[i].pooling = pooling[pooling.size() == 1 ? 0 : i];
-    const bool remote = table->spec.in_host_memory && !model.member->info().is_host;
-    list.row_costs.push_back(static_cast<double>(table->spec.row_bytes) *
-                             (remote ? kHostRowCost : 1));
+    const Pooling kind = pooling.empty() ? Pooling::kSum : pooling[pooling.size() == 1 ? 0 : i];
+    SW_RETURN_IF_ERROR(AddFeature(model, *table, kind, list));
   }
   SW_RETURN_IF_ERROR(MarkShared(once, list));
   SW_RETURN_IF_ERROR(SetWidth(list));
@@ -84,7 +102,7 @@ absl::StatusOr<FeatureList> Resolve(const Model& model, std::span<const std::str
 
 absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
     const std::shared_ptr<Model>& model, std::span<const std::string_view> names,
-    std::span<const kernels::Pooling> pooling, std::span<const int32_t> once) {
+    std::span<const Pooling> pooling, std::span<const int32_t> once) {
   thread_local Remembered last;
   const bool same_model = !last.model.owner_before(model) && !model.owner_before(last.model);
   if (same_model && std::ranges::equal(last.names, names) &&
@@ -101,6 +119,17 @@ absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
     last.list = list;
   }
   return list;
+}
+
+absl::Status CheckTrainable(const FeatureList& list) {
+  if (list.has_counts) return Invalid("pooling is count, which has no update");
+  for (size_t i = 0; i < list.tables.size(); ++i) {
+    const TableSpec& spec = list.tables[i]->spec;
+    if (ElementBits(*spec.format) >= 16) continue;
+    return Invalid("features[", i, "] is ", Quoted(spec.name), ", whose rows are ",
+                   NameOf(*spec.format), "; an update needs float32, float16 or bfloat16 rows");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sidewarp::server::embedding

@@ -14,12 +14,17 @@
 
 namespace sidewarp::server::embedding {
 
+// The kernels' kinds, and one that is made of them.
+enum class Pooling : uint8_t { kSum, kMean, kMax, kNone, kCount };
+static_assert(static_cast<int>(Pooling::kNone) == static_cast<int>(kernels::Pooling::kNone));
+
 // It does not keep its tables alive.
 struct FeatureList {
   std::vector<kernels::LookupFeature> features;
   std::vector<Table*> tables;
   std::vector<double> row_costs;  // As bytes of device memory that would take as long to read.
   bool pooled = true;
+  bool has_counts = false;
   int64_t width = 0;  // Of a row of the result.
 };
 
@@ -28,7 +33,10 @@ struct FeatureList {
 // kernels then describe only once.
 absl::StatusOr<std::shared_ptr<const FeatureList>> ResolveFeatures(
     const std::shared_ptr<Model>& model, std::span<const std::string_view> names,
-    std::span<const kernels::Pooling> pooling, std::span<const int32_t> once);
+    std::span<const Pooling> pooling, std::span<const int32_t> once);
+
+// The update kernel would refuse the same, but knows no names.
+absl::Status CheckTrainable(const FeatureList& list);
 
 }  // namespace sidewarp::server::embedding
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/base/errors.h"
 #include "server/embedding/lone_launch.h"
 #include "sidewarp/status_macros.h"
 
@@ -18,7 +19,8 @@ absl::StatusOr<std::unique_ptr<LookupJob>> LookupJob::Admit(LookupRequest& reque
                                                             const ModelStore& models,
                                                             const DevicePool& pool) {
   auto job = std::make_unique<LookupJob>();
-  SW_ASSIGN_OR_RETURN(job->model_, models.Find(request.model));
+  SW_ASSIGN_OR_RETURN(job->model_,
+                      models.Find(request.model, request.model_version, &job->superseded_));
   SW_RETURN_IF_ERROR(job->bags_.Check(job->model_, request, job->problem));
   SW_RETURN_IF_ERROR(CheckType("out_dtype", request.out_dtype,
                                {DType::kFloat32, DType::kFloat16, DType::kBFloat16}));
@@ -49,6 +51,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
   work = CountWork(*bags_.features(), problem, out_bytes);
   SW_RETURN_IF_ERROR(member.device->lookup().Check(problem));
   if (!request.keep_ids) return Bind(member.device->lookup());
+  SW_RETURN_IF_ERROR(InContext("keep_ids", CheckTrainable(*bags_.features())));
   SW_ASSIGN_OR_RETURN(
       sorter_, IdSorter::Create(model_, bags_.features(), problem, request.skip_bad_ids, pool));
   KeepAlone(*this);
@@ -64,7 +67,8 @@ absl::Status LookupJob::Launch(std::span<const std::unique_ptr<Job>> batch,
 absl::StatusOr<LookupResult> LookupJob::TakeResult(KeptIds& kept_ids) {
   LookupResult result = {.out = {"out", problem.out_dtype, ResultShape(*bags_.features(), problem)},
                          .needs_room = !out_,
-                         .model_version = model_->version};
+                         .model_version = model_->version,
+                         .superseded = superseded_};
   if (result.needs_room) return result;
   SW_RETURN_IF_ERROR(bags_.CheckIds(workspace, problem));
   result.report = *problem.report;

@@ -23,6 +23,7 @@ inline constexpr std::string_view kLookupOp = "lookup";
 // proto/sidewarp/v1/embedding.proto explains each field. The names need only last through Admit.
 struct LookupRequest : BagsRequest {
   std::string_view model;
+  int64_t model_version = 0;
   bool keep_ids = false;
   DType out_dtype = DType::kFloat32;
   Destination out;
@@ -35,6 +36,7 @@ struct LookupResult {
   bool needs_room = false;
   kernels::LookupReport report;
   int64_t model_version = 0;
+  bool superseded = false;
   uint64_t kept_ids = 0;
 };
 
@@ -57,6 +59,7 @@ class LookupJob final : public KernelJob<kernels::LookupProblem> {
   absl::Status Reserve(LookupRequest& request, size_t out_bytes, const DevicePool& pool);
 
   std::shared_ptr<Model> model_;
+  bool superseded_ = false;
   Bags bags_;
   std::unique_ptr<IdSorter> sorter_;    // If the ids are to be kept.
   std::optional<Workspace::Part> out_;  // Unset if there was no room for it.

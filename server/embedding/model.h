@@ -46,6 +46,8 @@ struct Model {
   std::string name;
   int64_t version = 0;
   std::string asked_device;
+  // Empty unless it is a part of a larger model. Only clients make sense of these bytes.
+  std::string shard;
   // Why the data folder's copy could not be loaded. It then has no device and no tables.
   absl::Status failure;
   const PoolMember* member = nullptr;
@@ -60,6 +62,8 @@ struct Model {
 
   std::deque<Table> tables;
   absl::flat_hash_map<std::string, Table*> tables_by_name;
+  // A float8 1 for each row that a keyed table can have. Pooling these counts the known ids.
+  const std::byte* ones = nullptr;
 
   std::atomic<int64_t> writes = 0;
   TokenLog tokens;

@@ -27,7 +27,7 @@ absl::StatusOr<const PoolMember*> Place(std::string_view device, const ModelStor
 }
 
 absl::Status AddTables(const std::vector<TableSpec>& specs, Model& model) {
-  if (specs.empty() || specs.size() > kMaxTables) {
+  if ((specs.empty() && model.shard.empty()) || specs.size() > kMaxTables) {
     return Invalid("tables has ", specs.size(), " entries; a model has from 1 to ", kMaxTables);
   }
   for (const TableSpec& sent : specs) {
@@ -71,6 +71,7 @@ absl::StatusOr<ModelBuilder> ModelBuilder::Start(const LoadRequest& request, Mod
   const auto model = std::make_shared<Model>();
   model->name = request.model;
   model->asked_device = request.device;
+  model->shard = request.shard;
   model->stored = request.stored;
   SW_RETURN_IF_ERROR(AddTables(request.tables, *model));
   SW_ASSIGN_OR_RETURN(model->member, Place(request.device, store));
@@ -79,10 +80,10 @@ absl::StatusOr<ModelBuilder> ModelBuilder::Start(const LoadRequest& request, Mod
                                AllocateTables(*model, store, staging)));
 
   ModelBuilder builder(model, std::move(staging));
-  model->version = request.stored != nullptr ? request.stored->number() : store.NextVersion();
+  model->version = request.stored != nullptr ? request.stored->number() : store.NextVersion(*model);
   if (store.folder() != nullptr && request.stored == nullptr) {
-    SW_ASSIGN_OR_RETURN(builder.writer_,
-                        store.folder()->StartVersion(model->version, StoredTablesOf(*model)));
+    SW_ASSIGN_OR_RETURN(builder.writer_, store.folder()->StartVersion(
+                                             model->version, StoredTablesOf(*model), model->shard));
   }
   for (Table& table : model->tables) builder.AddParts(request.tables[table.position], table);
   SW_RETURN_IF_ERROR(builder.SkipWhatNeedsNoData());

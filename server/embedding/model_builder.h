@@ -22,6 +22,7 @@ struct LoadRequest {
   std::string model;
   std::vector<TableSpec> tables;
   std::string device;  // If empty, the one with the most room.
+  std::string shard;
   // Set if the data comes from the data folder, and so is not to be stored again.
   std::shared_ptr<storage::StoredVersion> stored;
 };

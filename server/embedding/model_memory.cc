@@ -14,6 +14,7 @@ namespace {
 
 // Launches wait while the driver pins, so it gets a little at a time.
 constexpr size_t kPinnedAtOnce = size_t{32} << 20;
+constexpr std::byte kFloat8One{0x38};
 
 // Even an empty table has an address of its own.
 size_t Footprint(size_t bytes) { return Arena::RoundUp(std::max<size_t>(bytes, 1)); }
@@ -28,6 +29,14 @@ size_t MomentsFootprint(const Table& table) {
   return Footprint(table.view.row_count * sizeof(float));
 }
 
+size_t OnesFootprint(const Model& model) {
+  size_t bytes = 0;
+  for (const Table& table : model.tables) {
+    if (table.spec.keyed) bytes = std::max(bytes, Footprint(table.view.row_count));
+  }
+  return bytes;
+}
+
 bool WantsCache(const Model& model, const Table& table) {
   return table.spec.cache_rows.value_or(0) > 0 && !model.member->info().is_host;
 }
@@ -39,7 +48,7 @@ struct Needs {
 };
 
 Needs NeedsOf(const Model& model) {
-  Needs needs;
+  Needs needs = {.device = OnesFootprint(model)};
   // No budget has so much, and sums that stop here cannot overflow.
   const auto add = [](size_t& sum, size_t bytes) { sum = std::min(sum + bytes, size_t{1} << 60); };
   for (const Table& table : model.tables) {
@@ -105,6 +114,8 @@ absl::Status AllocateTables(Model& model, ModelStore& store, Staging& staging) {
 
   std::byte* next_on_host = model.host_memory.data();
   std::byte* next = model.memory.back().data();
+  model.ones = next;
+  SW_RETURN_IF_ERROR(staging.Fill(Carve(next, OnesFootprint(model)), kFloat8One));
   for (Table& table : model.tables) {
     table.view.rows =
         Carve(table.spec.in_host_memory ? next_on_host : next, RowsFootprint(table)).data();

@@ -1,10 +1,12 @@
 #include "server/embedding/model_store.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
 
 #include "absl/log/log.h"
+#include "absl/time/clock.h"
 #include "server/base/clock.h"
 #include "server/base/errors.h"
 #include "sidewarp/status_macros.h"
@@ -27,6 +29,18 @@ void Retire(Versions dropped) {
   dropped = {};
 }
 
+absl::Status CheckIsMeant(const Model& model, int64_t version) {
+  if (version == model.version || (version == 0 && model.shard.empty())) return absl::OkStatus();
+  if (version != 0) {
+    return absl::FailedPreconditionError(absl::StrCat("version gone: model_version is ", version,
+                                                      "; model ", Quoted(model.name),
+                                                      " serves version ", model.version));
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "this server holds only a shard of model ", Quoted(model.name),
+      "; connect to the list of all its servers, or give model_version to use the shard alone"));
+}
+
 }  // namespace
 
 ModelStore::ModelStore(const DevicePool& pool, size_t host_table_bytes,
@@ -35,6 +49,16 @@ ModelStore::ModelStore(const DevicePool& pool, size_t host_table_bytes,
       host_budget_("table memory on the host (--host-table-memory)", host_table_bytes),
       folder_(std::move(folder)),
       last_version_(folder_ == nullptr ? 0 : folder_->LastVersion()) {}
+
+// Clients know the shards of one load by their numbers, so a shard that comes back without its data
+// must not give an old number to a new load. The clock sees to that.
+int64_t ModelStore::NextVersion(const Model& model) {
+  const int64_t least = model.shard.empty() ? 0 : absl::ToUnixMicros(absl::Now());
+  int64_t last = last_version_;
+  while (!last_version_.compare_exchange_weak(last, std::max(last + 1, least))) {
+  }
+  return std::max(last + 1, least);
+}
 
 absl::Status ModelStore::Switch(const Versions& versions) {
   const auto& [serving, previous] = versions;
@@ -137,12 +161,18 @@ absl::StatusOr<Budget::Share> ModelStore::TakeMemory(Budget& budget, size_t byte
   return share;
 }
 
-absl::StatusOr<std::shared_ptr<Model>> ModelStore::Find(std::string_view name) const {
+absl::StatusOr<std::shared_ptr<Model>> ModelStore::Find(std::string_view name, int64_t version,
+                                                        bool* superseded) const {
   const MutexLock lock(mutex_);
   const auto found = models_.find(name);
   if (found == models_.end()) return NotFound(name);
-  const std::shared_ptr<Model>& model = found->second.serving;
+  const auto& [serving, previous] = found->second;
+  const bool use_previous =
+      superseded != nullptr && previous != nullptr && version == previous->version;
+  const std::shared_ptr<Model>& model = use_previous ? previous : serving;
+  SW_RETURN_IF_ERROR(CheckIsMeant(*model, version));
   if (!model->failure.ok()) return model->failure;
+  if (use_previous) *superseded = true;
   return model;
 }
 

@@ -35,7 +35,7 @@ class ModelStore {
   const DevicePool& pool() const { return pool_; }
   Budget& host_budget() { return host_budget_; }
   storage::DataFolder* folder() const { return folder_.get(); }
-  int64_t NextVersion() { return ++last_version_; }
+  int64_t NextVersion(const Model& model);
 
   // Serves `model` in the place of any other of its name.
   absl::StatusOr<Versions> Publish(std::shared_ptr<Model> model, bool keep_previous);
@@ -50,8 +50,10 @@ class ModelStore {
   // The most that TakeMemory could give.
   size_t RoomIn(const Budget& budget) const;
 
-  // The version that is being served, unless it is damaged.
-  absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name) const;
+  // The version that is being served, unless it is damaged. If a call names a `version`, it must be
+  // that one or, given `superseded` to set, the previous one.
+  absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name, int64_t version = 0,
+                                              bool* superseded = nullptr) const;
   absl::StatusOr<Versions> FindVersions(std::string_view name) const;
   // In the order of their names.
   std::vector<Versions> List() const;

@@ -62,7 +62,7 @@ absl::Status Replay(const storage::Change& change, Model& model, ModelStore& sto
 absl::StatusOr<std::shared_ptr<Model>> ReadVersion(const storage::StoredModel& stored,
                                                    const StoredVersionPtr& version,
                                                    ModelStore& store) {
-  LoadRequest request = {.model = stored.name, .stored = version};
+  LoadRequest request = {.model = stored.name, .shard = version->shard(), .stored = version};
   // The folder may have moved to a machine without that device.
   if (store.pool().Find(stored.device).ok()) request.device = stored.device;
   for (const storage::StoredTable& table : version->tables())
@@ -97,6 +97,7 @@ std::shared_ptr<Model> RecoverVersion(const storage::StoredModel& stored,
   failed->name = stored.name;
   failed->version = version->number();
   failed->asked_device = stored.device;
+  failed->shard = version->shard();
   failed->stored = version;
   failed->failure = InContext(absl::StrCat(what, " cannot be served"), model.status());
   LOG(ERROR) << failed->failure.message();

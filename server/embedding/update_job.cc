@@ -21,17 +21,6 @@ absl::Status CheckRate(std::string_view field, float value) {
   return Invalid(field, " is ", value, "; it must be finite and at least 0");
 }
 
-// The kernel would refuse these too, but knows no names.
-absl::Status CheckTrainable(const FeatureList& list) {
-  for (size_t i = 0; i < list.tables.size(); ++i) {
-    const TableSpec& spec = list.tables[i]->spec;
-    if (ElementBits(*spec.format) >= 16) continue;
-    return Invalid("features[", i, "] is ", Quoted(spec.name), ", whose rows are ",
-                   NameOf(*spec.format), "; an update needs float32, float16 or bfloat16 rows");
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<UpdateJob>> UpdateJob::Admit(UpdateRequest& request,

@@ -15,14 +15,11 @@ absl::Status WriteJob::Aim(std::string_view op_name, const WriteTarget& target,
     return Invalid("token has ", target.token.size(), " bytes; it must have ", sizeof(Token),
                    " or none");
   }
-  SW_ASSIGN_OR_RETURN(model_, models.Find(target.model));
+  SW_ASSIGN_OR_RETURN(model_, models.Find(target.model, target.model_version));
   op = op_name;
   executor = model_->member->executor.get();
   result_.model_version = model_->version;
-  if (target.model_version == 0 || target.model_version == model_->version) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("model_version is ", target.model_version,
-                                                    "; model ", Quoted(model_->name),
-                                                    " serves version ", model_->version));
+  return absl::OkStatus();
 }
 
 void WriteJob::Run() {

@@ -49,10 +49,11 @@ class Folder final : public DataFolder {
     return static_cast<int64_t>(last_version_);
   }
 
-  absl::StatusOr<std::unique_ptr<VersionWriter>> StartVersion(
-      int64_t number, std::vector<StoredTable> tables) override {
+  absl::StatusOr<std::unique_ptr<VersionWriter>> StartVersion(int64_t number,
+                                                              std::vector<StoredTable> tables,
+                                                              std::string shard) override {
     CHECK_GT(number, last_version_at_opening_);
-    return Version::Start(store_, number, std::move(tables));
+    return Version::Start(store_, number, std::move(tables), std::move(shard));
   }
 
   absl::Status SetModel(StoredModel model) override {

@@ -41,6 +41,7 @@ class StoredVersion {
 
   virtual int64_t number() const = 0;
   virtual const std::vector<StoredTable>& tables() const = 0;
+  virtual const std::string& shard() const = 0;  // As StartVersion got it.
 
   // Gives the bytes that the VersionWriter got, in pieces of a few megabytes cut anywhere. They are
   // known to be undamaged only when this has returned OK.
@@ -91,7 +92,7 @@ class DataFolder {
 
   // REQUIRES: `number` is above the LastVersion at opening, and has not been given since.
   virtual absl::StatusOr<std::unique_ptr<VersionWriter>> StartVersion(
-      int64_t number, std::vector<StoredTable> tables) = 0;
+      int64_t number, std::vector<StoredTable> tables, std::string shard) = 0;
 
   // Adds or replaces a model at one stroke: the end of a load, a rollback, or the dropping of a
   // previous version. REQUIRES: its versions come from this folder and belong to no other model.

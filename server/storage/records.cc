@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -14,7 +15,7 @@ static_assert(std::endian::native == std::endian::little);
 // The names of these members are part of the format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredTable, name, format, rows, dim, row_bytes, keyed, capacity,
                                    in_host_memory, cache_rows, has_moments)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseRecord, tables, file_bytes, crc32c)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseRecord, tables, file_bytes, crc32c, shard)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, device, serving, previous)
 
 namespace {
@@ -124,10 +125,17 @@ std::optional<ModelRecord> DecodeModel(std::string_view bytes) {
   return DecodeJson<ModelRecord>(bytes);
 }
 
-std::string EncodeBase(const BaseRecord& base) { return Json(base).dump(); }
+std::string EncodeBase(const BaseRecord& base) {
+  Json record = base;
+  record["shard"] = absl::Base64Escape(base.shard);
+  return record.dump();
+}
 
 std::optional<BaseRecord> DecodeBase(std::string_view bytes) {
-  return DecodeJson<BaseRecord>(bytes);
+  std::optional<BaseRecord> base = DecodeJson<BaseRecord>(bytes);
+  if (base && !absl::Base64Unescape(std::exchange(base->shard, {}), &base->shard))
+    return std::nullopt;
+  return base;
 }
 
 absl::StatusOr<std::string> BaseHeader(const std::vector<StoredTable>& tables) {

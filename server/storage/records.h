@@ -54,6 +54,7 @@ struct BaseRecord {
   std::vector<StoredTable> tables;
   uint64_t file_bytes = 0;
   uint32_t crc32c = 0;  // Of the whole file.
+  std::string shard;    // Any bytes.
 };
 std::string EncodeBase(const BaseRecord& base);
 std::optional<BaseRecord> DecodeBase(std::string_view bytes);

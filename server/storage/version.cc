@@ -36,7 +36,8 @@ void Store::Erase(int64_t version) {
 
 class Version::Writer final : public VersionWriter {
  public:
-  explicit Writer(std::shared_ptr<Version> version) : version_(std::move(version)) {}
+  Writer(std::shared_ptr<Version> version, std::string shard)
+      : version_(std::move(version)), shard_(std::move(shard)) {}
 
   absl::Status Start(std::vector<StoredTable> tables) {
     return file_.Start(*version_->store_->directory, version_->number_, std::move(tables));
@@ -47,18 +48,22 @@ class Version::Writer final : public VersionWriter {
   absl::StatusOr<std::shared_ptr<StoredVersion>> Finish() override {
     SW_ASSIGN_OR_RETURN(BaseRecord base, file_.Finish());
     version_->base_ = std::move(base);
+    version_->base_.shard = std::move(shard_);
     return std::move(version_);
   }
 
  private:
   std::shared_ptr<Version> version_;
+  std::string shard_;
   BaseWriter file_;
 };
 
 absl::StatusOr<std::unique_ptr<VersionWriter>> Version::Start(std::shared_ptr<Store> store,
                                                               int64_t number,
-                                                              std::vector<StoredTable> tables) {
-  auto writer = std::make_unique<Writer>(std::make_shared<Version>(std::move(store), number));
+                                                              std::vector<StoredTable> tables,
+                                                              std::string shard) {
+  auto writer = std::make_unique<Writer>(std::make_shared<Version>(std::move(store), number),
+                                         std::move(shard));
   SW_RETURN_IF_ERROR(writer->Start(std::move(tables)));
   return writer;
 }

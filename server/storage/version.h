@@ -42,7 +42,8 @@ class Version final : public StoredVersion {
                                                        int64_t number);
   static absl::StatusOr<std::unique_ptr<VersionWriter>> Start(std::shared_ptr<Store> store,
                                                               int64_t number,
-                                                              std::vector<StoredTable> tables);
+                                                              std::vector<StoredTable> tables,
+                                                              std::string shard);
 
   Version(std::shared_ptr<Store> store, int64_t number)
       : store_(std::move(store)), number_(number) {}
@@ -50,6 +51,7 @@ class Version final : public StoredVersion {
 
   int64_t number() const override { return number_; }
   const std::vector<StoredTable>& tables() const override { return base_.tables; }
+  const std::string& shard() const override { return base_.shard; }
   absl::Status ReadBase(
       absl::FunctionRef<absl::Status(std::span<const std::byte>)> take) const override;
   absl::Status ReadChanges(absl::FunctionRef<absl::Status(const Change&)> take) const override;

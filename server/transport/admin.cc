@@ -1,8 +1,10 @@
 #include "server/transport/admin.h"
 
+#include <limits>
 #include <utility>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "server/base/errors.h"
 #include "server/embedding/model_builder.h"
 #include "server/embedding/model_export.h"
@@ -13,12 +15,25 @@
 namespace sidewarp::server {
 namespace {
 
+constexpr int kMaxShards = 4096;
+constexpr size_t kMaxShardBytes = size_t{4} << 20;  // Of the message, which no budget counts.
+
+void AddShard(const embedding::Model& model, absl::FunctionRef<v1::Shard*()> field) {
+  if (model.shard.empty()) return;
+  LOG_IF(ERROR, !field()->ParseFromString(model.shard))
+      << "model " << Quoted(model.name) << " has an unreadable Shard";
+}
+
 // All but its tables.
 void DescribeVersions(const embedding::Versions& versions, v1::ModelStatus& status) {
   const embedding::Model& model = *versions.serving;
   status.set_name(model.name);
   status.set_version(model.version);
-  if (versions.previous != nullptr) status.set_previous_version(versions.previous->version);
+  AddShard(model, [&] { return status.mutable_shard(); });
+  if (versions.previous != nullptr) {
+    status.set_previous_version(versions.previous->version);
+    AddShard(*versions.previous, [&] { return status.mutable_previous_shard(); });
+  }
   status.set_failure(model.failure.message());
   if (model.failure.ok()) status.set_device(model.member->name());
   status.set_size_bytes(static_cast<int64_t>(model.device_bytes));
@@ -59,6 +74,21 @@ absl::Status CheckKnown(const v1::TableSpec& table) {
   return InContext(field, CheckRange("store_as", table.store_as(), 0, v1::RowFormat_MAX));
 }
 
+// Clients take what they read back on trust.
+absl::Status CheckShard(const v1::Shard& shard) {
+  if (shard.load() == 0) return Invalid("load is 0; it must be any other number");
+  SW_RETURN_IF_ERROR(CheckRange("count", shard.count(), 1, kMaxShards));
+  SW_RETURN_IF_ERROR(CheckRange("index", shard.index(), 0, shard.count() - 1));
+  for (const v1::ShardedTable& table : shard.tables()) {
+    absl::Status status = CheckRange("rows", table.rows(), 0, std::numeric_limits<int64_t>::max());
+    status.Update(CheckRange("dim", table.dim(), 1, std::numeric_limits<int32_t>::max()));
+    status.Update(CheckRange("shard", table.shard(), 0, shard.count() - 1));
+    SW_RETURN_IF_ERROR(InContext(absl::StrCat("table ", Quoted(table.name())), status));
+  }
+  if (shard.ByteSizeLong() <= kMaxShardBytes) return absl::OkStatus();
+  return Invalid("it has ", shard.ByteSizeLong(), " bytes; the most is ", kMaxShardBytes);
+}
+
 absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& first,
                                                    embedding::ModelStore& models) {
   embedding::LoadRequest request = {.model = std::string(first.model()),
@@ -66,6 +96,10 @@ absl::StatusOr<embedding::ModelBuilder> StartModel(const v1::PutTablesRequest& f
   for (const v1::TableSpec& table : first.tables()) {
     SW_RETURN_IF_ERROR(CheckKnown(table));
     request.tables.push_back(DecodeTableSpec(table));
+  }
+  if (first.has_shard()) {
+    SW_RETURN_IF_ERROR(InContext("shard", CheckShard(first.shard())));
+    request.shard = first.shard().SerializeAsString();
   }
   return embedding::ModelBuilder::Start(request, models);
 }
@@ -103,7 +137,9 @@ class ExportStream final : public embedding::ExportSink {
 
 }  // namespace
 
-void DescribeServer(const Services& services, v1::GetStatusResponse& response) {
+void DescribeServer(const Services& services, const v1::GetStatusRequest& request,
+                    v1::GetStatusResponse& response) {
+  if (request.with_metrics()) response.set_metrics(services.metrics.Scrape());
   response.set_version(SIDEWARP_VERSION);
   for (const PoolMember& member : services.pool.members()) {
     Describe(member, services.caches.UsageOf(member), *response.add_devices());
@@ -137,9 +173,10 @@ absl::Status PutTables(const Services& services,
     SW_RETURN_IF_ERROR(builder.Append(std::as_bytes(std::span(piece))));
     if (!read(message)) break;
     if (!message.model().empty() || !message.tables().empty() || !message.device().empty() ||
-        message.drop_previous()) {
+        message.drop_previous() || message.has_shard()) {
       return Invalid(
-          "model, tables, device and drop_previous belong in the stream's first message only");
+          "model, tables, device, drop_previous and shard belong in the stream's first message "
+          "only");
     }
   }
   // Finishing can take a while.

@@ -10,7 +10,8 @@
 
 namespace sidewarp::server {
 
-void DescribeServer(const Services& services, v1::GetStatusResponse& response);
+void DescribeServer(const Services& services, const v1::GetStatusRequest& request,
+                    v1::GetStatusResponse& response);
 absl::Status DescribeModel(const Services& services, const v1::DescribeModelRequest& request,
                            v1::DescribeModelResponse& response);
 

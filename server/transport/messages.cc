@@ -14,7 +14,7 @@ namespace {
 static_assert(static_cast<int>(DType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
               static_cast<int>(DType::kUint8) == v1::DataType_MAX);
 static_assert(static_cast<int>(RoundMode::kTowardZero) == v1::RoundMode_MAX);
-static_assert(static_cast<int>(kernels::Pooling::kNone) == v1::POOLING_NONE);
+static_assert(static_cast<int>(embedding::Pooling::kCount) == v1::Pooling_MAX);
 static_assert(static_cast<int>(kernels::Optimizer::kSgd) == v1::Optimizer_MAX);
 static_assert(static_cast<int>(attention::Layout::kBhsd) == v1::Layout_MAX);
 
@@ -195,7 +195,7 @@ absl::Status DecodeBags(const Message& message, const Origin& origin,
   SW_DECODE_OPTIONAL(padding_id);
   for (const int pooling : message.pooling()) {
     SW_RETURN_IF_ERROR(
-        DecodeEnum("pooling", pooling, v1::POOLING_NONE, request.pooling.emplace_back()));
+        DecodeEnum("pooling", pooling, v1::Pooling_MAX, request.pooling.emplace_back()));
   }
   static_assert(v1::OnBadId_MAX == v1::ON_BAD_ID_SKIP);
   return DecodeEnum("on_bad_id", message.on_bad_id(), v1::OnBadId_MAX, request.skip_bad_ids);
@@ -245,6 +245,7 @@ absl::Status Decode(const v1::ExportKvCacheRequest& message, const Origin& origi
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,
                     embedding::LookupRequest& request) {
   request.model = message.model();
+  request.model_version = message.model_version();
   request.keep_ids = message.keep_ids();
   SW_RETURN_IF_ERROR(DecodeBags(message, origin, request));
   if (message.out_dtype() != v1::DATA_TYPE_UNSPECIFIED) {
@@ -298,6 +299,7 @@ void Encode(embedding::LookupResult result, v1::LookupResponse& message) {
   message.set_skipped_ids(static_cast<int64_t>(result.report.bad.count));
   message.set_unknown_ids(static_cast<int64_t>(result.report.unknown_ids));
   message.set_model_version(result.model_version);
+  message.set_superseded(result.superseded);
   message.set_kept_ids(result.kept_ids);
 }
 

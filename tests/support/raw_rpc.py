@@ -2,10 +2,14 @@
 
 import grpc
 import numpy as np
-from sidewarp.v1 import buffer_pb2, call_pb2, embedding_pb2, tensor_pb2
+from sidewarp.v1 import buffer_pb2, call_pb2, embedding_pb2, service_pb2, tensor_pb2
 
 _METHODS = {
     "Lookup": ("unary_unary", embedding_pb2.LookupResponse),
+    "Upsert": ("unary_unary", embedding_pb2.UpsertResponse),
+    "Update": ("unary_unary", embedding_pb2.UpdateResponse),
+    "DescribeModel": ("unary_unary", embedding_pb2.DescribeModelResponse),
+    "GetStatus": ("unary_unary", service_pb2.GetStatusResponse),
     "PutTables": ("stream_unary", embedding_pb2.PutTablesResponse),
     "Call": ("stream_stream", call_pb2.CallResponse),
     "HoldBuffer": ("unary_stream", buffer_pb2.HoldBufferResponse),

@@ -1,5 +1,6 @@
 #include "server/transport/grpc/grpc_server.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 
@@ -18,6 +19,7 @@
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
 #include "sidewarp/arena_message.h"
+#include "sidewarp/mutex.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/unix_socket.h"
 #include "sidewarp/v1/service.grpc.pb.h"
@@ -123,6 +125,12 @@ class Service final : public ServiceBase {
     SetMessageAllocatorFor_Attention(&attention_messages_);
     SetMessageAllocatorFor_Lookup(&lookup_messages_);
     SetMessageAllocatorFor_AttendKvCache(&attend_messages_);
+  }
+
+  // A port of 0 is known only once calls can arrive.
+  void SetOwnAddress(std::string address) {
+    const MutexLock lock(mutex_);
+    own_address_ = std::move(address);
   }
 
   ServerUnaryReactor* Attention(CallbackServerContext* rpc, const v1::AttentionRequest* request,
@@ -243,9 +251,13 @@ class Service final : public ServiceBase {
     return ToGrpc(context_.services.models.Remove(request->model()));
   }
 
-  ServerUnaryReactor* GetStatus(CallbackServerContext* rpc, const v1::GetStatusRequest*,
+  ServerUnaryReactor* GetStatus(CallbackServerContext* rpc, const v1::GetStatusRequest* request,
                                 v1::GetStatusResponse* response) override {
-    DescribeServer(context_.services, *response);
+    DescribeServer(context_.services, *request, *response);
+    {
+      const MutexLock lock(mutex_);
+      response->set_address(own_address_);
+    }
     return FinishNow(rpc, absl::OkStatus());
   }
 
@@ -256,6 +268,8 @@ class Service final : public ServiceBase {
 
  private:
   const RpcContext& context_;
+  Mutex mutex_;
+  std::string own_address_ ABSL_GUARDED_BY(mutex_);
   ArenaAllocator<v1::AttentionRequest, v1::AttentionResponse> attention_messages_;
   ArenaAllocator<v1::LookupRequest, v1::LookupResponse> lookup_messages_;
   ArenaAllocator<v1::AttendKvCacheRequest, v1::AttendKvCacheResponse> attend_messages_;
@@ -279,11 +293,13 @@ class RunningServer final : public GrpcServer {
  public:
   RunningServer(const GrpcOptions& options, const Services& services)
       : addresses_(options.addresses),
-        context_{services, open_streams_, replies_, options.allow_cuda_ipc} {}
+        context_{services, open_streams_, replies_, options.allow_cuda_ipc} {
+    service_.SetOwnAddress(options.advertise);
+  }
 
   ~RunningServer() override { Drain(Clock::now()); }
 
-  absl::Status Listen() {
+  absl::Status Listen(const GrpcOptions& options) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
@@ -305,6 +321,10 @@ class RunningServer final : public GrpcServer {
     server_->GetHealthCheckService()->SetServingStatus(Generated::service_full_name(), true);
     for (size_t i = 0; i < addresses_.size(); ++i) {
       if (!bound[i].host.empty()) addresses_[i] = bound[i].ToString();
+    }
+    const auto named = std::ranges::find_if(bound, &HostPort::NamesOneHost);
+    if (options.advertise.empty() && named != bound.end()) {
+      service_.SetOwnAddress(named->ToString());
     }
     return absl::OkStatus();
   }
@@ -334,7 +354,7 @@ class RunningServer final : public GrpcServer {
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcOptions& options,
                                                               const Services& services) {
   auto server = std::make_unique<RunningServer>(options, services);
-  SW_RETURN_IF_ERROR(server->Listen());
+  SW_RETURN_IF_ERROR(server->Listen(options));
   return server;
 }
 

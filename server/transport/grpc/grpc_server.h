@@ -15,6 +15,7 @@ namespace sidewarp::server {
 struct GrpcOptions {
   // Each is host:port, where port 0 takes a free one, or unix:PATH.
   std::vector<std::string> addresses = {"127.0.0.1:7410"};
+  std::string advertise;  // host:port, or empty to take it from `addresses`.
   bool allow_cuda_ipc = false;
 };
 

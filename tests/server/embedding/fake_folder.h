@@ -33,8 +33,8 @@ class FakeFolder final : public DataFolder {
 
   std::vector<StoredModel> Models() const override { return {}; }
   int64_t LastVersion() const override { return 0; }
-  absl::StatusOr<std::unique_ptr<VersionWriter>> StartVersion(int64_t,
-                                                              std::vector<StoredTable>) override {
+  absl::StatusOr<std::unique_ptr<VersionWriter>> StartVersion(int64_t, std::vector<StoredTable>,
+                                                              std::string) override {
     return std::make_unique<Writer>(disk_);
   }
   absl::Status SetModel(StoredModel) override { return disk_.Use(); }
@@ -48,6 +48,7 @@ class FakeFolder final : public DataFolder {
 
     int64_t number() const override { return 0; }
     const std::vector<StoredTable>& tables() const override { return no_tables; }
+    const std::string& shard() const override { return no_shard; }
     absl::Status ReadBase(
         absl::FunctionRef<absl::Status(std::span<const std::byte>)>) const override {
       return unread;
@@ -59,6 +60,7 @@ class FakeFolder final : public DataFolder {
 
     FakeDisk& disk;
     const std::vector<StoredTable> no_tables;
+    const std::string no_shard;
     const absl::Status unread = absl::UnimplementedError("it keeps nothing");
   };
 

@@ -118,7 +118,7 @@ class DataFolderTest : public ::testing::Test {
 
   absl::Status Load(const std::string& name) {
     const std::string base = RandomBytes(kBaseBytes);
-    SW_ASSIGN_OR_RETURN(const auto writer, folder_->StartVersion(++number_, kTables));
+    SW_ASSIGN_OR_RETURN(const auto writer, folder_->StartVersion(++number_, kTables, ""));
     SW_RETURN_IF_ERROR(writer->Append(AsBytes(base).first(401)));
     SW_RETURN_IF_ERROR(writer->Append(AsBytes(base).subspan(401)));
     SW_ASSIGN_OR_RETURN(const auto version, writer->Finish());
@@ -230,7 +230,7 @@ TEST_F(DataFolderTest, RemembersNumbersAndDevicesAndDeletesWhatNoModelNames) {
 }
 
 TEST_F(DataFolderTest, AnUnfinishedLoadLeavesNothing) {
-  auto writer = folder_->StartVersion(1, kTables).value();
+  auto writer = folder_->StartVersion(1, kTables, "").value();
   SW_ASSERT_OK(writer->Append(AsBytes("abc")));
   const std::string killed = Snapshot();
   EXPECT_THAT(writer->Finish().status(), StatusIs(StatusCode::kInvalidArgument, HasSubstr("587")));
@@ -240,11 +240,11 @@ TEST_F(DataFolderTest, AnUnfinishedLoadLeavesNothing) {
   SW_EXPECT_OK(Check(killed));
   EXPECT_TRUE(fs::is_empty(killed + "/versions"));
 
-  EXPECT_THAT(folder_->StartVersion(2, kTables).value()->Append(AsBytes(RandomBytes(591))),
+  EXPECT_THAT(folder_->StartVersion(2, kTables, "").value()->Append(AsBytes(RandomBytes(591))),
               StatusIs(StatusCode::kInvalidArgument));
   for (const char* name : {"../item.keys", "__metadata__", "\xFF"}) {
     const StoredTable clashing = {.name = name, .format = "float32", .dim = 1, .row_bytes = 4};
-    EXPECT_THAT(folder_->StartVersion(++number_, {kTables[1], clashing}).status(),
+    EXPECT_THAT(folder_->StartVersion(++number_, {kTables[1], clashing}, "").status(),
                 StatusIs(StatusCode::kInvalidArgument, HasSubstr("stored")));
   }
 }
@@ -253,7 +253,7 @@ TEST_F(DataFolderTest, ReadsLargeVersionsInPieces) {
   const std::vector<StoredTable> tables = {
       {.name = "t", .format = "float32", .rows = 1200, .dim = 1000, .row_bytes = 4000}};
   const std::string base = RandomBytes(size_t{1200} * 4000);
-  auto writer = folder_->StartVersion(1, tables).value();
+  auto writer = folder_->StartVersion(1, tables, "").value();
   SW_ASSERT_OK(writer->Append(AsBytes(base)));
   SW_ASSERT_OK(folder_->SetModel({"a", "", writer->Finish().value()}));
   writer.reset();
