@@ -12,10 +12,11 @@ root=$stage/$name
 mkdir -p "$root/bin" "$root/lib" "$dist"
 
 cp "$build/bin/sidewarp-server" "$build/bin/sidewarp" "$root/bin"
-ldd "$root"/bin/* | awk -v prefix="$prefix/" 'index($3, prefix) == 1 { print $1, $3 }' | sort -u |
-  while read -r library path; do cp --dereference "$path" "$root/lib/$library"; done
+"$(dirname "${BASH_SOURCE[0]}")/copy_libraries.sh" "$prefix" "$root/lib" "$root"/bin/*
 "$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded "$root"/bin/* "$root"/lib/*
 # The loader expands $ORIGIN, not the shell.
 # shellcheck disable=SC2016
 "$prefix/bin/patchelf" --set-rpath '$ORIGIN/../lib' "$root"/bin/* "$root"/lib/*
-tar --create --gzip --file "$dist/$name.tar.gz" --directory "$stage" "$name"
+# Whoever made it, and with whatever umask, any user can run it.
+tar --create --gzip --file "$dist/$name.tar.gz" --owner 0 --group 0 --mode u=rwX,go=rX \
+  --directory "$stage" "$name"
