@@ -100,4 +100,12 @@ absl::StatusOr<ServerStatus> Client::GetStatus(const CallOptions& options) const
   return status;
 }
 
+absl::StatusOr<std::string> Client::GetMetrics(const CallOptions& options) const {
+  v1::GetStatusRequest request;
+  request.set_with_metrics(true);
+  v1::GetStatusResponse response;
+  SW_RETURN_IF_ERROR(RunUnary(grpc_->connection(), "GetStatus", request, response, options));
+  return std::move(*response.mutable_metrics());
+}
+
 }  // namespace sidewarp

@@ -116,6 +116,8 @@ class Client {
   absl::Status UnloadModel(const std::string& model, const CallOptions& options = {}) const;
 
   absl::StatusOr<ServerStatus> GetStatus(const CallOptions& options = {}) const;
+  // What the server's /metrics serves, in Prometheus's text format.
+  absl::StatusOr<std::string> GetMetrics(const CallOptions& options = {}) const;
 
   // Whether a lane is open at the moment.
   bool has_lane() const;

@@ -1,0 +1,104 @@
+#include "client/cli/arguments/command_line.h"
+
+#include <cstdio>
+#include <map>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/arguments/options.h"
+
+namespace sidewarp::cli {
+namespace {
+
+constexpr int kBadUsage = 2;
+
+using Registry = std::multimap<int, void (*)(CommandLine&)>;
+
+Registry& Registered() {
+  static absl::NoDestructor<Registry> registry;
+  return *registry;
+}
+
+}  // namespace
+
+Registration::Registration(int rank, void (*add)(CommandLine&)) noexcept {
+  Registered().emplace(rank, add);
+}
+
+CommandLine::CommandLine() {
+  app_.set_version_flag("--version", SIDEWARP_VERSION);
+  app_.require_subcommand(0, 1);
+  app_.footer("Start with `sidewarp status`. `sidewarp COMMAND --help` describes a command.");
+  AddServerFlags(app_);
+  for (const auto& [rank, add] : Registered()) add(*this);
+}
+
+int CommandLine::Run(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::Success& asked_for_help) {
+    return app_.exit(asked_for_help);
+  } catch (const CLI::ParseError& error) {
+    std::string command = "sidewarp";
+    for (const CLI::App* app = &app_; !app->get_subcommands().empty();) {
+      app = app->get_subcommands().front();
+      command += " " + app->get_name();
+    }
+    absl::FPrintF(stderr, "sidewarp: %s\n`%s --help` describes the arguments.\n", error.what(),
+                  command);
+    return kBadUsage;
+  }
+  if (!chosen_) {
+    absl::FPrintF(stderr, "%s", app_.help());
+    return kBadUsage;
+  }
+  absl::Status status = chosen_(server_);
+  if (std::fflush(stdout) != 0) status.Update(absl::ErrnoToStatus(errno, "standard output"));
+  if (status.ok()) return 0;
+  absl::FPrintF(stderr, "sidewarp: %s\n", status.message());
+  if (absl::IsDeadlineExceeded(status)) absl::FPrintF(stderr, "--timeout allows more time.\n");
+  return kFailed;
+}
+
+CLI::App& CommandLine::AddCommand(const std::string& name, const std::string& help,
+                                  const std::string& example, const Action& action,
+                                  CLI::App* group) {
+  CLI::App& command = *(group == nullptr ? app_ : *group).add_subcommand(name, help);
+  command.footer("Example: sidewarp " + example);
+  command.callback([this, action] { chosen_ = action; });
+  AddServerFlags(command);
+  return command;
+}
+
+CLI::App& CommandLine::AddGroup(const std::string& name, const std::string& help,
+                                const std::string& footer) {
+  CLI::App& group = *app_.add_subcommand(name, help);
+  group.require_subcommand(0, 1);
+  group.footer(footer);
+  AddServerFlags(group);
+  return group;
+}
+
+// To each command as well, so that they are in its help and may follow its name.
+void CommandLine::AddServerFlags(CLI::App& app) {
+  const std::string group = "SERVER";
+  CLI::Option* address = app.add_option("-a,--address", server_.address, "HOST:PORT or unix:PATH")
+                             ->capture_default_str()
+                             ->group(group);
+  // The top level is handled first, so that a command's own --address prevails.
+  if (&app == &app_) address->envname("SIDEWARP_ADDRESS");
+  AddChoice<Transport>(app, "--transport", server_.transport,
+                       {{"auto", Transport::kAuto},
+                        {"lane", Transport::kLane},
+                        {"shm", Transport::kLane},
+                        {"stream", Transport::kGrpc},
+                        {"grpc", Transport::kGrpc},
+                        {"unary", Transport::kUnary}},
+                       "auto (default) takes the lane at a unix address, and else a gRPC stream")
+      ->group(group);
+  AddNumber(app, "--timeout", server_.timeout_seconds, 1e-6, 1e6,
+            "Seconds after which a call is given up")
+      ->group(group);
+}
+
+}  // namespace sidewarp::cli
