@@ -88,8 +88,17 @@ def test_a_key_with_a_batch_of_one_is_given_once(grpc_sw):
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise_adagrad"])
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_the_module_trains_as_torchrecs_does(sw, is_weighted, optimizer):
+    check_training(sw, is_weighted, optimizer)
+
+
+def test_the_module_trains_on_shards(start_server):
+    with sidewarp.connect([start_server().address for _ in range(3)]) as sw:
+        check_training(sw, False, "rowwise_adagrad", shard_by="rows")
+
+
+def check_training(sw, is_weighted, optimizer, **options):
     peer = torchrec.EmbeddingBagCollection(configs("SUM" if is_weighted else "MEAN"), is_weighted)
-    ours = served_like(peer, sw, optimizer=optimizer, lr=0.1, eps=1e-6)
+    ours = served_like(peer, sw, optimizer=optimizer, lr=0.1, eps=1e-6, **options)
     if optimizer == "sgd":
         stepper = torch.optim.SGD(peer.parameters(), lr=0.1)
     else:

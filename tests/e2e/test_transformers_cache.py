@@ -64,6 +64,14 @@ def test_a_layer_takes_one_call_a_step(sw, server, name, padded):
     assert server.metrics().total("sidewarp_requests_total", op="kv_attend") == before + 2 * 4
 
 
+def test_a_batch_keeps_to_one_of_many_servers(cpu_server, start_server):
+    with sidewarp.connect([cpu_server.address, start_server().address]) as sw:
+        model = tiny("grouped heads", sidewarp.transformers.register(sw))
+        with SidewarpCache(sw, model.config) as cache:
+            logits = generate(model, batch(True), cache).logits
+    assert_close(logits, generate(tiny("grouped heads", "eager"), batch(True)).logits)
+
+
 def test_sixteen_threads_go_on_from_one_prompt(sw):
     model, local = (tiny("grouped heads", n) for n in (sidewarp.transformers.register(sw), "eager"))
     prompt = batch(False)["input_ids"][:1]

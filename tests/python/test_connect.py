@@ -6,7 +6,9 @@ import pickle
 import grpc
 import pytest
 import sidewarp
+from sidewarp import Tls
 from support.calls import fails_with
+from support.certificates import Certificates
 
 
 @pytest.fixture
@@ -15,8 +17,13 @@ def absent(tmp_path):
 
 
 def test_bad_arguments_are_named(absent):
-    with fails_with("INVALID_ARGUMENT", "address", "one server"):
+    with fails_with("INVALID_ARGUMENT", "address", "twice"):
         sidewarp.connect([absent, absent])
+    for nothing in ([], "", [absent, 7], None, "127.0.0.1:0,"):
+        with fails_with("INVALID_ARGUMENT", "address", "a list of those"):
+            sidewarp.connect(nothing)
+    with fails_with("INVALID_ARGUMENT", "balanced name", "one server"):
+        sidewarp.connect([absent, "ipv4:127.0.0.1:0"])
     with fails_with("INVALID_ARGUMENT", "transport", "'tcp'", "'grpc'"):
         sidewarp.connect(absent, transport="tcp")
     with fails_with("INVALID_ARGUMENT", "'shm'", "unix:PATH"):
@@ -42,3 +49,34 @@ def test_help_shows_a_calls_parameters(absent):
     with sidewarp.connect(absent) as sw:
         for method in (sw.attention, sw.submit_attention, sidewarp.aio.connect(absent).attention):
             assert list(inspect.signature(method).parameters)[:4] == ["q", "k", "v", "layout"]
+
+
+def test_a_bad_token_is_refused_and_not_shown(absent, monkeypatch):
+    for token in ("two words", "caf\xe9", b"bytes"):
+        with pytest.raises(sidewarp.Error, match="token must be") as caught:
+            sidewarp.connect(absent, token=token)
+        assert str(token) not in str(caught.value)
+    monkeypatch.setenv("SIDEWARP_TOKEN", "two words")
+    with fails_with("INVALID_ARGUMENT", "SIDEWARP_TOKEN"):
+        sidewarp.aio.connect(absent)
+
+
+def test_tls_files_that_cannot_serve_are_named(absent, tmp_path, monkeypatch):
+    made = Certificates(tmp_path)
+    cert, key = made.client
+    for tls, *words in [
+        (Tls(ca=tmp_path / "none"), "tls.ca", tmp_path / "none", "No such file"),
+        (Tls(ca=tmp_path), "tls.ca", "directory"),
+        (Tls(ca=key), "tls.ca", "no PEM certificate"),
+        (Tls(cert=key, key=key), "tls.cert", "no PEM certificate"),
+        (Tls(cert=cert), "tls.cert and tls.key"),
+        (Tls(cert=cert, key=made.server.key), "tls.key", made.server.key, "key of tls.cert"),
+        (Tls(cert=cert, key=key.read_text()), "tls.key must be the path"),
+        (True, "sidewarp.Tls"),
+    ]:
+        with fails_with("INVALID_ARGUMENT", *words):
+            sidewarp.connect(absent, tls=tls)
+    monkeypatch.setenv("SIDEWARP_CLIENT_TLS_CA", str(tmp_path / "none"))
+    with fails_with("INVALID_ARGUMENT", "SIDEWARP_CLIENT_TLS_CA", "No such file"):
+        sidewarp.connect(absent)
+    sidewarp.connect(absent, tls=Tls(made.ca, cert, key)).close()

@@ -9,6 +9,7 @@ from sidewarp._client import Client, connect
 from sidewarp._embedding.bags import KeptIds
 from sidewarp._embedding.keys import word_keys
 from sidewarp._embedding.rows import Zeros
+from sidewarp._endpoint import Tls
 from sidewarp._errors import Error
 from sidewarp._files.text_layout import TextFormat
 from sidewarp._kv.cache import KvCache
@@ -38,6 +39,7 @@ __all__ = [
     "TableSpec",
     "TextFormat",
     "Timing",
+    "Tls",
     "UpdateResult",
     "UpsertResult",
     "Zeros",

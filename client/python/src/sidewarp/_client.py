@@ -10,6 +10,7 @@ import numpy as np
 from sidewarp import (
     _arrays,
     _attention,
+    _cluster,
     _deadlines,
     _errors,
     _lookup,
@@ -20,11 +21,11 @@ from sidewarp._arrays import DTypeLike
 from sidewarp._call import Call, Ping
 from sidewarp._embedding import writes
 from sidewarp._embedding.models import ModelCalls
+from sidewarp._endpoint import Tls
 from sidewarp._help import describe, submitting
 from sidewarp._kv import cache, calls, step
-from sidewarp._kv.leases import Leases
 from sidewarp._kv.ledger import Ledger
-from sidewarp._router import Router
+from sidewarp._target import Route, Target
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -34,7 +35,7 @@ DEFAULT_ADDRESS = "127.0.0.1:7410"
 
 def _blocking(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P], Any]:
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
-        return self._router.run(build(*args, **kwargs))
+        return self._route.run(build(*args, **kwargs))
 
     describe(method, build)
     return method
@@ -42,7 +43,7 @@ def _blocking(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P], 
 
 def _submitting(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P], Future[Any]]:
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> Future[Any]:
-        return self._router.submit(build(*args, **kwargs))
+        return self._route.submit(build(*args, **kwargs))
 
     describe(method, build)
     return submitting(method)
@@ -50,27 +51,26 @@ def _submitting(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P]
 
 def _stepping(
     build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
-    send: Callable[[Router, step.Step], _T],
+    send: Callable[[Route, step.Step], _T],
 ) -> Callable[Concatenate["Client", Sequence[cache.KvCache], _P], _T]:
     def method(
         self: "Client", caches: Sequence[cache.KvCache], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
-        return send(self._router, build(cache.ledgers_of(caches), *args, **kwargs))
+        return send(self._route, build(cache.ledgers_of(caches), *args, **kwargs))
 
     describe(method, build)
     return method
 
 
 class Client(ModelCalls):
-    """A connection to one server, from `connect`. Any number of threads may share it.
+    """A connection to one server or many, from `connect`. Any number of threads may share it.
 
     Every failure raises `sidewarp.Error`. Every `timeout` is in seconds.
     """
 
-    def __init__(self, router: Router) -> None:
-        super().__init__(router.grpc.connection)
-        self._router = router
-        self._leases = Leases(router)
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._route = target.route
 
     attention = _blocking(_attention.attention)
     lookup = _blocking(_lookup.lookup)
@@ -86,8 +86,8 @@ class Client(ModelCalls):
 
     @property
     def transport(self) -> Literal["shm", "grpc"]:
-        """Whether a lane is open at this moment."""
-        return "grpc" if self._router.live_lane() is None else "shm"
+        """Whether a lane is open at this moment; of a list, to every server."""
+        return "shm" if self._target.has_lanes() else "grpc"
 
     def empty(
         self,
@@ -98,8 +98,8 @@ class Client(ModelCalls):
     ) -> Any:
         """An uninitialised tensor that the server reads, or as `out=` writes, without a copy.
 
-        It is a torch tensor if `dtype` is torch's, and otherwise a NumPy array. Without a lane it
-        is ordinary memory.
+        It is a torch tensor if `dtype` is torch's, and otherwise a NumPy array. Without a lane,
+        or with many servers, it is ordinary memory.
         """
         element = _arrays.numpy_dtype("dtype", dtype)
         sizes = tuple(np.atleast_1d(shape).tolist())
@@ -108,7 +108,7 @@ class Client(ModelCalls):
         if not all(type(size) is int and size >= 0 for size in sizes):
             raise _errors.invalid(f"shape is {shape!r}; it must be whole numbers from 0 up")
         size = math.prod(sizes) * element.itemsize
-        array = self._router.allocate(size, _deadlines.after(timeout)).view(element).reshape(sizes)
+        array = self._target.allocate(size, _deadlines.after(timeout)).view(element).reshape(sizes)
         return _arrays.to_torch(array) if _arrays.is_torch_dtype(dtype) else array
 
     def kv_cache(
@@ -137,8 +137,8 @@ class Client(ModelCalls):
             lease: The seconds that the cache outlives this client's last sign of life. By default
                 60.
             device: A name from `status`. By default the server chooses.
-            beside: Instead of `device`, a cache whose device to use, so that one `attend` can step
-                both.
+            beside: Instead of `device`, a cache whose server and device to use, so that one
+                `attend` can step both.
         """
         spec = cache.spec(
             dtype,
@@ -152,8 +152,8 @@ class Client(ModelCalls):
             window=window,
         )
         neighbour = None if beside is None else cache.ledger_of("beside", beside)
-        ledger = self._router.run(calls.Create(spec, device, neighbour, timeout))
-        return cache.KvCache(self._leases, ledger, _arrays.is_torch_dtype(dtype))
+        leases, ledger = self._target.create_cache(calls.Create(spec, device, neighbour, timeout))
+        return cache.KvCache(leases, ledger, _arrays.is_torch_dtype(dtype))
 
     def list_models(self, *, timeout: float | None = None) -> tuple[_results.ModelStatus, ...]:
         """Describes every model that is being served."""
@@ -161,12 +161,11 @@ class Client(ModelCalls):
 
     def status(self, *, timeout: float | None = None) -> _results.Status:
         """Describes the server, its devices and its models."""
-        reply = self._connection.invoke("GetStatus", b"", _deadlines.after(timeout))
-        return _results.status(reply)
+        return self._target.status(_deadlines.after(timeout))
 
     def ping(self, *, timeout: float | None = None) -> float:
         """Makes a call that asks for no work, and returns the seconds that it took."""
-        seconds: float = self._router.run(Ping(timeout))
+        seconds: float = self._route.run(Ping(timeout))
         return seconds
 
     def close(self) -> None:
@@ -174,10 +173,7 @@ class Client(ModelCalls):
 
         Tensors from `empty` stay valid.
         """
-        try:
-            self._leases.release_all()
-        finally:
-            self._router.close()
+        self._target.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -187,10 +183,12 @@ class Client(ModelCalls):
 
 
 def connect(
-    address: str = DEFAULT_ADDRESS,
+    address: str | Sequence[str] = DEFAULT_ADDRESS,
     *,
     transport: Transport = "auto",
     cuda_ipc: bool = False,
+    token: str | None = None,
+    tls: Tls | None = None,
     timeout: float | None = None,
 ) -> Client:
     """Returns a client of the server at `address`, "host:port" or "unix:PATH".
@@ -199,16 +197,21 @@ def connect(
     UNAVAILABLE, and when it is back they work again.
 
     Args:
+        address: Or a list of such, whose servers are replicas or shards. Or a name for replicas
+            that gRPC balances: "dns:///host:port" or "ipv4:a:port,b:port".
         transport: "auto" takes the shared-memory lane on a unix address, and gRPC where there is
             no lane or it has no room. "shm" and "grpc" insist.
         cuda_ipc: Lets the server use CUDA tensors in place, if it allows that too. Otherwise they
             are copied through the host.
+        token: For a server with --token-file. By default $SIDEWARP_TOKEN.
+        tls: For a server with --tls-cert; a unix address needs none. By default what
+            $SIDEWARP_CLIENT_TLS_CA, _CERT, _KEY and _SERVER_NAME say, if any is set.
         timeout: For opening the lane, in seconds.
     """
-    router = Router(address, transport, cuda_ipc)
+    target = _cluster.target_of(address, transport, cuda_ipc, token, tls)
     try:
-        router.open_lane(_deadlines.after(timeout))
+        target.open(_deadlines.after(timeout))
     except BaseException:
-        router.close()
+        target.close()
         raise
-    return Client(router)
+    return Client(target)

@@ -31,6 +31,10 @@ def unavailable(message: str) -> Error:
     return Error(grpc.StatusCode.UNAVAILABLE, message)
 
 
+def failed_precondition(message: str) -> Error:
+    return Error(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+
 def timed_out() -> Error:
     return Error(grpc.StatusCode.DEADLINE_EXCEEDED, "the call's timeout has passed")
 

@@ -58,13 +58,14 @@ def _recipe(
     return _Recipe(options, dtype, return_details, pools, len(fields["once"]))
 
 
-class _LookupCall(Call):
+class LookupCall(Call):
     KIND = "lookup"
     FIELD = call_pb2.CallRequest.LOOKUP_FIELD_NUMBER
     RPC = "Lookup"
 
     recipe: _Recipe
     to_keep: bags.Bags | None = None
+    replica: int | None = None  # Which server of a list it is sent to.
 
     def settle_shapes(self, reply: embedding_pb2.LookupResponse) -> None:
         described = reply.out.shape
@@ -82,7 +83,8 @@ class _LookupCall(Call):
             return out
         results: list[object] = [out]
         if self.to_keep is not None:
-            results.append(bags.KeptIds(reply.kept_ids, reply.model_version, self.to_keep))
+            kept = bags.KeptIds(reply.kept_ids, reply.model_version, self.to_keep, self.replica)
+            results.append(kept)
         if self.recipe.return_details:
             results.append(_results.lookup_details(reply))
         return tuple(results)
@@ -148,7 +150,7 @@ def lookup(
     except TypeError as error:
         raise bags.refuse_options(error) from None
 
-    call = _LookupCall(recipe.options, timeout, ids)
+    call = LookupCall(recipe.options, timeout, ids)
     call.recipe = recipe
     id_count, bag_count = bags.add_tensors(call, ids, lengths, offsets, weights)
     if keep_ids:

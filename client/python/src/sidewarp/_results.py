@@ -104,7 +104,10 @@ class ModelStatus:
 
 @dataclass(frozen=True)
 class DeviceStatus:
-    """`backend` says which kernels it runs and `reason` why. `failure` is empty while it works."""
+    """`backend` says which kernels it runs and `reason` why. `failure` is empty while it works.
+
+    `address` is that of its server.
+    """
 
     name: str
     model: str
@@ -120,11 +123,15 @@ class DeviceStatus:
     kv_pages_used: int
     kv_pages_free: int
     kv_caches: int
+    address: str = ""
 
 
 @dataclass(frozen=True)
 class Status:
-    """`durable` says whether the server has a data folder."""
+    """`durable` says whether the server has a data folder.
+
+    Of a list, it covers the servers that answered, and `unreachable` names the others.
+    """
 
     version: str
     devices: tuple[DeviceStatus, ...]
@@ -132,11 +139,13 @@ class Status:
     host_table_bytes: int
     host_table_bytes_limit: int
     durable: bool
+    unreachable: tuple[str, ...] = ()
 
 
 def _convert(result_type: type[_T], message: Any, **converted: object) -> _T:
     fields = dataclasses.fields(result_type)  # type: ignore[arg-type]
-    return result_type(**{field.name: getattr(message, field.name) for field in fields} | converted)
+    names = (field.name for field in fields if field.name not in converted)
+    return result_type(**{name: getattr(message, name) for name in names}, **converted)
 
 
 def timing(message: tensor_pb2.Timing) -> Timing:
@@ -152,20 +161,20 @@ def of_write(result_type: type[_T], reply: Any) -> _T:
     return _convert(result_type, reply, timing=spent)
 
 
-def model_status(message: embedding_pb2.ModelStatus) -> ModelStatus:
-    tables = (
-        _convert(
-            TableSpec,
-            table,
-            dtype=_TYPE_NAMES.get(table.dtype, "unknown"),
-            format=_FORMAT_NAMES.get(table.format, "unknown"),
-        )
-        for table in message.tables
+def table_spec(message: embedding_pb2.TableSpec) -> TableSpec:
+    return _convert(
+        TableSpec,
+        message,
+        dtype=_TYPE_NAMES.get(message.dtype, "unknown"),
+        format=_FORMAT_NAMES.get(message.format, "unknown"),
     )
-    return _convert(ModelStatus, message, tables=tuple(tables))
 
 
-def status(message: service_pb2.GetStatusResponse) -> Status:
-    devices = tuple(_convert(DeviceStatus, device) for device in message.devices)
+def model_status(message: embedding_pb2.ModelStatus) -> ModelStatus:
+    return _convert(ModelStatus, message, tables=tuple(map(table_spec, message.tables)))
+
+
+def status(message: service_pb2.GetStatusResponse, address: str) -> Status:
+    devices = tuple(_convert(DeviceStatus, device, address=address) for device in message.devices)
     models = tuple(map(model_status, message.models))
-    return _convert(Status, message, devices=devices, models=models)
+    return _convert(Status, message, devices=devices, models=models, unreachable=())

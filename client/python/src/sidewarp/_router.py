@@ -13,8 +13,10 @@ import numpy as np
 from sidewarp import _deadlines, _errors
 from sidewarp._arrays import Array
 from sidewarp._call import Call, Cancel, OnAnswer, SendAgain
+from sidewarp._endpoint import Endpoint
 from sidewarp._grpc.transport import GrpcTransport
 from sidewarp._lane.lane import Lane
+from sidewarp._lane.region import Door
 from sidewarp._lane.space import NoSpace
 
 if TYPE_CHECKING:
@@ -26,13 +28,14 @@ _WORKERS = 16
 _LANE_RETRY_SECONDS = 1.0
 
 
-def _lane_path(address: str) -> str | None:
-    if not address.startswith("unix:"):
+def _lane_door(endpoint: Endpoint) -> Door | None:
+    if not endpoint.address.startswith("unix:"):
         return None
-    return address.removeprefix("unix:").removeprefix("//") + ".lane"
+    path = endpoint.address.removeprefix("unix:").removeprefix("//")
+    return Door(path + ".lane", endpoint.token)
 
 
-def _settle(future: Future[Any], outcome: Callable[[], Any]) -> None:
+def settle(future: Future[Any], outcome: Callable[[], Any]) -> None:
     """Gives `future` what `outcome` returns or raises, unless it has ended. Lets SendAgain by."""
     if future.done():
         return
@@ -66,16 +69,19 @@ def _time_out() -> None:
 class Router:
     """Thread-safe. Making one touches no socket."""
 
-    def __init__(self, address: str, transport: str, cuda_ipc: bool) -> None:
-        if not isinstance(address, str) or not address:
-            raise _errors.invalid(
-                f"address is {address!r}; it must be that of one server, 'host:port' or 'unix:PATH'"
-            )
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        transport: str,
+        cuda_ipc: bool,
+        make_transport: Callable[[Endpoint], GrpcTransport] = GrpcTransport,
+    ) -> None:
+        self.address = endpoint.address
         self._insists_on_lane = _errors.choose("transport", transport, _TRANSPORTS) == "shm"
-        self._lane_path = None if transport == "grpc" else _lane_path(address)
-        if self._insists_on_lane and self._lane_path is None:
-            raise _errors.invalid(f"address is {address!r}; transport 'shm' needs 'unix:PATH'")
-        self.grpc = GrpcTransport(address)
+        self._door = None if transport == "grpc" else _lane_door(endpoint)
+        if self._insists_on_lane and self._door is None:
+            raise _errors.invalid(f"address is {self.address!r}; transport 'shm' needs 'unix:PATH'")
+        self.grpc = make_transport(endpoint)
         self._cuda_ipc = cuda_ipc
         self._lock = threading.Lock()  # Held while the lane or the GPU route is being made.
         self._closed = False
@@ -98,12 +104,12 @@ class Router:
 
     def open_lane(self, deadline: float | None) -> Lane | None:
         """The lane, opened anew if need be. None means that calls go over gRPC."""
-        if self._lane_path is None or time.monotonic() < self._next_lane_attempt:
+        if self._door is None or time.monotonic() < self._next_lane_attempt:
             return None
         _deadlines.acquire(self._lock, deadline)
         try:
             if self.live_lane() is None and not self._closed:
-                self._lane = Lane(self._lane_path, deadline)
+                self._lane = Lane(self._door, deadline)
         except _errors.Error as error:
             if self._insists_on_lane:
                 raise
@@ -139,7 +145,7 @@ class Router:
 
         def on_answer(outcome: Callable[[], Any]) -> None:
             try:
-                _settle(future, lambda: _unless_recoverable(call, outcome))
+                settle(future, lambda: _unless_recoverable(call, outcome))
             except SendAgain:
                 self._run_on_worker(call, future)
 
@@ -154,7 +160,7 @@ class Router:
 
         # The server keeps the deadline too, but a stalled one would not.
         if deadline is not None:
-            self._timers.set(future, deadline, lambda: _settle(future, _time_out))
+            self._timers.set(future, deadline, lambda: settle(future, _time_out))
         future.add_done_callback(on_done)
         with contextlib.suppress(_errors.Error):  # The worker will meet it again, and report it.
             cancel = self._start(call, on_answer)
@@ -189,13 +195,13 @@ class Router:
             return None
         if lane := self.live_lane():
             return lane.start(call, on_answer)
-        if self._lane_path is None or time.monotonic() < self._next_lane_attempt:
+        if self._door is None or time.monotonic() < self._next_lane_attempt:
             return self.grpc.start(call, on_answer)
         return None
 
     def _run_on_worker(self, call: Call, future: Future[Any]) -> None:
         try:
-            self._workers.submit(_settle, future, lambda: self.run(call))
+            self._workers.submit(settle, future, lambda: self.run(call))
         except RuntimeError:  # The workers have been shut down.
             with contextlib.suppress(InvalidStateError):
                 future.set_exception(_errors.closed())

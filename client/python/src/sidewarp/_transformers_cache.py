@@ -189,7 +189,7 @@ class SidewarpCache(Cache):
                 timeout=self._timeout,
                 **options,
             )
-            options |= {"device": kv.device, "beside": None}
+            options |= {"device": None, "beside": kv}
             sequences.append(kv)
         self._sequences = sequences
         for layer in self._layers:

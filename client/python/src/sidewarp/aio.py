@@ -9,14 +9,15 @@ import functools
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
-from sidewarp import _attention, _client, _deadlines, _lookup, _merge
+from sidewarp import _attention, _client, _cluster, _deadlines, _lookup, _merge
 from sidewarp._arrays import TensorLike
 from sidewarp._call import Call, Ping
 from sidewarp._embedding import writes
+from sidewarp._endpoint import Tls
 from sidewarp._help import describe
 from sidewarp._kv import cache, step
 from sidewarp._kv.ledger import Ledger
-from sidewarp._router import Router
+from sidewarp._target import Route, Target
 
 __all__ = ["Client", "KvCache", "connect"]
 
@@ -54,10 +55,10 @@ def _opening(
     return method
 
 
-async def _run_step(router: Router, call: step.Step) -> Any:
+async def _run_step(route: Route, call: step.Step) -> Any:
     # Ended here, since a task can be cancelled after its future is done.
     try:
-        result = await asyncio.wrap_future(router.submit(call))
+        result = await asyncio.wrap_future(route.submit(call))
     except BaseException:
         call.end(succeeded=False)
         raise
@@ -81,7 +82,7 @@ def _stepping_many(
     async def method(
         self: "Client", caches: Sequence["KvCache"], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> Any:
-        return await _run_step(self._router, build(cache.ledgers_of(caches), *args, **kwargs))
+        return await _run_step(self._route, build(cache.ledgers_of(caches), *args, **kwargs))
 
     describe(method, build)
     return method
@@ -134,11 +135,12 @@ class _Opening:
 
 
 class Client:
-    """A connection to one server, from `connect`. Cancelling a task cancels its op."""
+    """A connection to one server or many, from `connect`. Cancelling a task cancels its op."""
 
-    def __init__(self, router: Router, timeout: float | None) -> None:
-        self._router = router
-        self._blocking = _client.Client(router)
+    def __init__(self, target: Target, timeout: float | None) -> None:
+        self._target = target
+        self._route = target.route
+        self._blocking = _client.Client(target)
         self._timeout = timeout
 
     attention = _awaiting(_attention.attention)
@@ -162,7 +164,7 @@ class Client:
 
     @property
     def transport(self) -> Literal["shm", "grpc"]:
-        """Whether a lane is open at this moment."""
+        """Whether a lane is open at this moment; of a list, to every server."""
         return self._blocking.transport
 
     async def ping(self, *, timeout: float | None = None) -> float:
@@ -171,13 +173,13 @@ class Client:
         return seconds
 
     async def _run(self, call: Call) -> Any:
-        return await asyncio.wrap_future(self._router.submit(call))
+        return await asyncio.wrap_future(self._route.submit(call))
 
     async def __aenter__(self) -> "Client":
         try:
-            await asyncio.to_thread(self._router.open_lane, _deadlines.after(self._timeout))
+            await asyncio.to_thread(self._target.open, _deadlines.after(self._timeout))
         except BaseException:
-            self._router.close()
+            self._target.close()
             raise
         return self
 
@@ -189,11 +191,13 @@ class Client:
 
 
 def connect(
-    address: str = _client.DEFAULT_ADDRESS,
+    address: str | Sequence[str] = _client.DEFAULT_ADDRESS,
     *,
     transport: _client.Transport = "auto",
     cuda_ipc: bool = False,
+    token: str | None = None,
+    tls: Tls | None = None,
     timeout: float | None = None,
 ) -> Client:
     """Like `sidewarp.connect`. Use the result in `async with`, or await it."""
-    return Client(Router(address, transport, cuda_ipc), timeout)
+    return Client(_cluster.target_of(address, transport, cuda_ipc, token, tls), timeout)

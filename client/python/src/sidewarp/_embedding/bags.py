@@ -54,6 +54,7 @@ class KeptIds:
     handle: int
     model_version: int
     bags: Bags = field(repr=False)
+    replica: int | None = field(default=None, repr=False)  # Which server of a list has them.
 
 
 def fields(

@@ -11,6 +11,7 @@ import torch
 from sidewarp import _arrays, _errors
 from sidewarp._client import Client
 from sidewarp._embedding import bags, rows, upload
+from sidewarp._target import ShardBy
 
 
 class _Step(torch.autograd.Function):
@@ -39,6 +40,7 @@ class EmbeddingBagCollection(torch.nn.Module):
         tables: TorchRec's `EmbeddingBagConfig`s.
         optimizer, lr, eps, seed: As for `Client.update`. They are attributes, and may be changed
             between steps.
+        shard_by: As for `Client.put_tables`, whenever it loads the model.
         timeout: For each lookup and update, in seconds.
     """
 
@@ -53,11 +55,13 @@ class EmbeddingBagCollection(torch.nn.Module):
         lr: float = 0.01,
         eps: float = 1e-8,
         seed: int = 0,
+        shard_by: ShardBy = "auto",
         timeout: float | None = None,
     ) -> None:
         super().__init__()
         self.client, self.model, self.timeout = client, model, timeout
         self.optimizer, self.lr, self.eps, self.seed = optimizer, lr, eps, seed
+        self._shard_by = shard_by
         self._configs = list(tables)
         self._is_weighted = is_weighted
         uses = [(key, table) for table in tables for key in table.feature_names or [table.name]]
@@ -90,7 +94,7 @@ class EmbeddingBagCollection(torch.nn.Module):
             dtype = torch.float32 if table.data_type.name == "FP32" else torch.float16
             tables[table.name] = torch.empty(table.num_embeddings, table.embedding_dim, dtype=dtype)
             table.init_fn(tables[table.name])
-        self.client.put_tables(self.model, tables)
+        self.client.put_tables(self.model, tables, shard_by=self._shard_by)
 
     def forward(self, features: bags.Jagged) -> Any:
         from torchrec import KeyedTensor  # Only users of this class need TorchRec.
@@ -213,7 +217,7 @@ class EmbeddingBagCollection(torch.nn.Module):
         if tables:
             if absent:
                 tables |= self.client.get_tables(self.model, absent)
-            self.client.put_tables(self.model, tables, keys=keys)
+            self.client.put_tables(self.model, tables, keys=keys, shard_by=self._shard_by)
 
 
 def _weight_name(prefix: str, table: str) -> str:

@@ -1,16 +1,15 @@
-"""The calls that load, describe, export and drop models. They always travel over gRPC."""
+"""The calls that load, describe, export and drop models."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from sidewarp import _deadlines, _errors, _files, _results, _wire
-from sidewarp._embedding.export import Export
 from sidewarp._embedding.progress import Progress, counting
 from sidewarp._embedding.upload import Upload
 from sidewarp._files.text_layout import TextFormat
-from sidewarp._grpc.connection import Connection
+from sidewarp._target import Load, ShardBy, Target
 from sidewarp.v1 import embedding_pb2
 
 _T = TypeVar("_T")
@@ -20,8 +19,8 @@ PerTable: TypeAlias = _T | Mapping[str, _T] | None
 class ModelCalls:
     """A part of `Client`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, target: Target) -> None:
+        self._target = target
 
     def put_tables(
         self,
@@ -37,6 +36,7 @@ class ModelCalls:
         cache_rows: PerTable[int] = None,
         device: str | None = None,
         keep_previous: bool = True,
+        shard_by: ShardBy = "auto",
         progress: Progress = None,
         timeout: float | None = None,
     ) -> _results.ModelStatus:
@@ -61,10 +61,14 @@ class ModelCalls:
             cache_rows: How many hot rows of such a table the GPU keeps. By default a tenth.
             device: A name from `status`. By default the server chooses.
             keep_previous: Whether the version that is replaced stays, for `roll_back_model`.
+            shard_by: For a list of servers. "table" puts each table on one of them, "rows" splits
+                every table over all, "auto" splits just those that exceed a server's even share,
+                and "replicate" gives each server the whole model.
             progress: Whether to show a bar, or a function of the bytes done and the bytes in all.
                 By default a terminal gets a bar if the load takes more than a second.
         """
         deadline = _deadlines.after(timeout)
+        _errors.choose("shard_by", shard_by, dict.fromkeys(get_args(ShardBy)))
         head = _wire.serialize(
             embedding_pb2.PutTablesRequest,
             model=model,
@@ -82,8 +86,8 @@ class ModelCalls:
         }
         upload = Upload(tables, options)
         with counting(progress, model, upload.size) as advance:
-            reply = self._connection.upload("PutTables", upload.messages(head, advance), deadline)
-        return _results.model_status(reply.model)
+            load = Load(model, head, upload, shard_by, keep_previous, advance)
+            return self._target.load(load, deadline)
 
     def load_tables(
         self,
@@ -116,8 +120,8 @@ class ModelCalls:
         timeout: float | None = None,
     ) -> dict[str, _results.TableData]:
         """A model's rows, keys and moments as they are at one moment. Its writes wait meanwhile."""
-        with self._export(model, tables, progress, timeout) as export:
-            return export.to_arrays()
+        with self._target.export(model, _names(tables), _deadlines.after(timeout)) as export:
+            return export.to_arrays(progress)
 
     def export_tables(
         self,
@@ -129,15 +133,13 @@ class ModelCalls:
         timeout: float | None = None,
     ) -> _results.ModelStatus:
         """Like `get_tables`, streaming into a safetensors file that `load_tables` restores."""
-        with self._export(model, tables, progress, timeout) as export:
-            export.to_file(Path(path))
+        with self._target.export(model, _names(tables), _deadlines.after(timeout)) as export:
+            export.to_file(Path(path), progress)
             return export.model
 
     def describe_model(self, model: str, *, timeout: float | None = None) -> _results.ModelStatus:
         """Its versions and its tables."""
-        request = _wire.serialize(embedding_pb2.DescribeModelRequest, model=model)
-        reply = self._connection.invoke("DescribeModel", request, _deadlines.after(timeout))
-        return _results.model_status(reply.model)
+        return self._target.describe(model, _deadlines.after(timeout))
 
     def roll_back_model(
         self, model: str, version: int | None = None, *, timeout: float | None = None
@@ -146,24 +148,14 @@ class ModelCalls:
 
         With `version`, nothing changes if that is being served already, so it is safe to repeat.
         """
-        request = _wire.serialize(embedding_pb2.RollBackModelRequest, model=model, version=version)
-        reply = self._connection.invoke("RollBackModel", request, _deadlines.after(timeout))
-        return _results.model_status(reply.model)
+        return self._target.roll_back(model, version, _deadlines.after(timeout))
 
     def unload_model(self, model: str, *, timeout: float | None = None) -> None:
         """Stops serving `model`, and deletes its versions from the server's data folder."""
-        request = _wire.serialize(embedding_pb2.UnloadModelRequest, model=model)
-        self._connection.invoke("UnloadModel", request, _deadlines.after(timeout))
-
-    def _export(
-        self, model: str, tables: Sequence[str] | None, progress: Progress, timeout: float | None
-    ) -> Export:
-        request_type = embedding_pb2.ExportModelRequest
-        request = _wire.serialize(request_type, model=model, tables=_names(tables))
-        return Export(self._connection, request, progress, _deadlines.after(timeout))
+        self._target.unload(model, _deadlines.after(timeout))
 
 
-def _names(tables: Sequence[str] | None) -> Sequence[str] | None:
+def _names(tables: Sequence[str] | None) -> list[str] | None:
     if tables is not None and (isinstance(tables, str) or not tables):
         raise _errors.invalid(f"tables is {tables!r}; it must be a list of one name or more")
-    return tables
+    return None if tables is None else list(tables)

@@ -26,12 +26,18 @@ STORED = _arrays.Role(
 )
 
 
+def bits_of(row_format: str) -> int:
+    """Of an element."""
+    is_float = row_format in FLOAT_FORMATS
+    return 8 * FLOAT_FORMATS[row_format].itemsize if is_float else int(row_format[-1])
+
+
 def elements_in(row_bytes: int, row_format: str) -> int:
     """How many elements a row of that size has room for."""
     if row_format in FLOAT_FORMATS:
         return row_bytes // FLOAT_FORMATS[row_format].itemsize
     scale_and_bias = 8 if row_format == "int8" else 4
-    return (row_bytes - scale_and_bias) * 8 // int(row_format[-1])
+    return (row_bytes - scale_and_bias) * 8 // bits_of(row_format)
 
 
 @dataclass(frozen=True)

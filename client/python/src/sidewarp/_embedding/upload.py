@@ -1,8 +1,9 @@
 """Turns tables and their options into the messages of a PutTables stream, a piece at a time."""
 
 import dataclasses
+import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sidewarp import _arrays, _errors, _results, _wire
@@ -44,7 +45,7 @@ def _source(label: str, value: Any) -> Rows:
     return rows.in_memory(label, value)
 
 
-class _Table:
+class Table:
     """`named` has the options given for this table, and `common` those given for all."""
 
     def __init__(
@@ -55,14 +56,14 @@ class _Table:
         self._label = f"table {name!r}"
         self._source = source = _source(self._label, value)
         options = {**source.options, **common, **named}
-        self._keys = source.keys
+        self.keys = source.keys
         if "keys" in options:
-            self._keys = keys.of_table(f"keys of {self._label}", options["keys"])
-        self._moments = None
+            self.keys = keys.of_table(f"keys of {self._label}", options["keys"])
+        self.moments = None
         if source.moments is not None and options.get("quantize") in _TRAINABLE:
-            self._moments = _arrays.to_host("moments", source.moments, _arrays.FACTORS)
+            self.moments = _arrays.to_host("moments", source.moments, _arrays.FACTORS)
         count, width = source.shape
-        for what, column in (("keys", self._keys), ("moments", self._moments)):
+        for what, column in (("keys", self.keys), ("moments", self.moments)):
             if column is not None and column.shape != (count,):
                 raise _errors.invalid(
                     f"{self._label} has {count} rows and {column.size} {what}; it needs one for "
@@ -70,20 +71,20 @@ class _Table:
                 )
 
         # An option given for all tables leaves alone those to which it cannot apply.
-        is_keyed, in_host_memory = self._keys is not None, options.get("in_host_memory")
+        is_keyed, in_host_memory = self.keys is not None, options.get("in_host_memory")
         fields = {
             "name": name,
             "rows": count,
             "zeros": isinstance(value, rows.Zeros),
             "keyed": is_keyed,
-            "has_moments": self._moments is not None,
+            "has_moments": self.moments is not None,
             "in_host_memory": in_host_memory,
             "capacity": (options if is_keyed else named).get("capacity"),
             "cache_rows": (options if in_host_memory else named).get("cache_rows"),
         }
         if "quantize" in options:
             fields["store_as"] = _errors.choose("quantize", options["quantize"], rows.FORMATS)
-        self._row_bytes = width * source.dtype.itemsize
+        self.row_bytes = width * source.dtype.itemsize
         if source.dtype == _arrays.UINT8:
             fields |= self._packed_fields({**common, **source.options, **named})
         elif named.keys() & {"format", "dim"}:
@@ -94,9 +95,9 @@ class _Table:
         else:
             fields |= {"dtype": _arrays.WIRE_TYPES[source.dtype], "dim": width}
         self.spec = _wire.serialize(embedding_pb2.TableSpec, **fields)
-        columns = (column for column in (self._keys, self._moments) if column is not None)
+        columns = (column for column in (self.keys, self.moments) if column is not None)
         self.size = sum(column.nbytes for column in columns)
-        self.size += 0 if fields["zeros"] else count * self._row_bytes
+        self.size += 0 if fields["zeros"] else count * self.row_bytes
 
     def _packed_fields(self, options: dict[str, Any]) -> dict[str, Any]:
         word = options.get("format")
@@ -106,19 +107,36 @@ class _Table:
                 f"of {', '.join(map(repr, rows.FORMATS))}"
             )
         number = _errors.choose("format", word, rows.FORMATS)
-        room = rows.elements_in(self._row_bytes, word)
+        room = rows.elements_in(self.row_bytes, word)
         if room < 1:
             raise _errors.invalid(
-                f"{self._label} has rows of {self._row_bytes} bytes, too few for {word}"
+                f"{self._label} has rows of {self.row_bytes} bytes, too few for {word}"
             )
-        return {"format": number, "row_bytes": self._row_bytes, "dim": options.get("dim", room)}
+        return {"format": number, "row_bytes": self.row_bytes, "dim": options.get("dim", room)}
+
+    def columns(self) -> Iterator[Iterable[Array]]:
+        """Its keys, rows and moments, each as runs of rows."""
+        if self.keys is not None:
+            yield [self.keys]
+        yield self._source.blocks(max(1, _PIECE_BYTES // max(1, self.row_bytes)))
+        if self.moments is not None:
+            yield [self.moments]
 
     def arrays(self) -> Iterator[Array]:
-        if self._keys is not None:
-            yield self._keys
-        yield from self._source.blocks(max(1, _PIECE_BYTES // max(1, self._row_bytes)))
-        if self._moments is not None:
-            yield self._moments
+        return itertools.chain.from_iterable(self.columns())
+
+
+def first_message(head: bytes, specs: Iterable[bytes]) -> bytes:
+    return head + b"".join(_wire.nest(_Request.TABLES_FIELD_NUMBER, spec) for spec in specs)
+
+
+def data_messages(array: Array, advance: Callable[[int], object]) -> Iterator[bytes]:
+    data = _arrays.as_bytes(array)
+    for start in range(0, len(data), _PIECE_BYTES):
+        piece = data[start : start + _PIECE_BYTES]
+        # Before it is sent, so that whatever this raises ends the load unfinished.
+        advance(len(piece))
+        yield _wire.prefix(_Request.DATA_FIELD_NUMBER, len(piece)) + piece
 
 
 class Upload:
@@ -136,8 +154,8 @@ class Upload:
                 raise _errors.invalid(
                     f"{option} names the table {name!r}; it must be one of {list(tables)}"
                 )
-        self._tables = [
-            _Table(
+        self.tables = [
+            Table(
                 name,
                 value,
                 {key: of[name] for key, of in by_name.items() if of.get(name) is not None},
@@ -145,17 +163,11 @@ class Upload:
             )
             for name, value in tables.items()
         ]
-        self.size = sum(table.size for table in self._tables)
+        self.size = sum(table.size for table in self.tables)
 
     def messages(self, head: bytes, advance: Callable[[int], object]) -> Iterator[bytes]:
         """`head` is the first message, less its tables."""
-        specs = (_wire.nest(_Request.TABLES_FIELD_NUMBER, table.spec) for table in self._tables)
-        yield head + b"".join(specs)
-        for table in self._tables:
+        yield first_message(head, (table.spec for table in self.tables))
+        for table in self.tables:
             for array in table.arrays():
-                data = _arrays.as_bytes(array)
-                for start in range(0, len(data), _PIECE_BYTES):
-                    piece = data[start : start + _PIECE_BYTES]
-                    # Before it is sent, so that whatever this raises ends the load unfinished.
-                    advance(len(piece))
-                    yield _wire.prefix(_Request.DATA_FIELD_NUMBER, len(piece)) + piece
+                yield from data_messages(array, advance)

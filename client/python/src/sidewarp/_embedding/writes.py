@@ -35,12 +35,12 @@ def _token(given: str | bytes | None) -> bytes:
     return hashlib.blake2b(data, digest_size=_TOKEN_BYTES).digest()
 
 
-class _Write(Call):
+class Write(Call):
     def __init__(self, options: bytes, retry: float, timeout: float | None, leader: object) -> None:
         super().__init__(options, timeout, leader)
         if not isinstance(retry, int | float) or not retry >= 0:
             raise _errors.invalid(f"retry is {retry!r}; it must be a number of seconds from 0 up")
-        self._retry_seconds = retry
+        self.retry_seconds = retry
         self._first_failure: float | None = None
 
     def can_recover(self, error: _errors.Error) -> bool:
@@ -49,13 +49,13 @@ class _Write(Call):
         now = time.monotonic()
         if self._first_failure is None:
             self._first_failure = now
-        return now - self._first_failure < self._retry_seconds
+        return now - self._first_failure < self.retry_seconds
 
     def recover(self, error: _errors.Error, run: Callable[[Call], Any]) -> None:
         time.sleep(min(_PAUSE_SECONDS, _deadlines.seconds_left(self.deadline) or _PAUSE_SECONDS))
 
 
-class _Upsert(_Write):
+class Upsert(Write):
     KIND = "upsert"
     FIELD = call_pb2.CallRequest.UPSERT_FIELD_NUMBER
     RPC = "Upsert"
@@ -64,7 +64,7 @@ class _Upsert(_Write):
         return _results.of_write(_results.UpsertResult, reply)
 
 
-class _Update(_Write):
+class Update(Write):
     KIND = "update"
     FIELD = call_pb2.CallRequest.UPDATE_FIELD_NUMBER
     RPC = "Update"
@@ -75,6 +75,12 @@ class _Update(_Write):
         self.options += _wire.serialize(embedding_pb2.UpdateRequest, **given.fields)
         bags.add_tensors(self, given.ids, given.lengths, given.offsets, given.weights)
 
+    def spell_out_ids(self) -> None:
+        """Puts the bags in the place of the kept ids, if it has any."""
+        if self.kept is not None:
+            self.add_bags(self.kept.bags)
+            self.kept = None
+
     def request(self, body: bytes) -> bytes:
         if self.kept is None:
             return body
@@ -84,9 +90,8 @@ class _Update(_Write):
         return self._lost_ids(error) or super().can_recover(error)
 
     def recover(self, error: _errors.Error, run: Callable[[Call], Any]) -> None:
-        if self.kept is not None and self._lost_ids(error):
-            self.add_bags(self.kept.bags)
-            self.kept = None
+        if self._lost_ids(error):
+            self.spell_out_ids()
         else:
             super().recover(error, run)
 
@@ -137,7 +142,7 @@ def upsert(
         model_version=model_version,
         return_timing=bool(return_timing),
     )
-    call = _Upsert(options, retry, timeout, rows)
+    call = Upsert(options, retry, timeout, rows)
     call.add_host_input("ids", request.IDS_FIELD_NUMBER, unsigned_list(ids), IDS)
     call.add_input("rows", request.ROWS_FIELD_NUMBER, rows, _NEW_ROWS)
     return call
@@ -196,7 +201,7 @@ def update(
         model_version=kept.model_version if kept and model_version is None else model_version,
         return_timing=bool(return_timing),
     )
-    call = _Update(options, retry, timeout, grads)
+    call = Update(options, retry, timeout, grads)
     call.add_input("grads", request.GRADS_FIELD_NUMBER, grads, _arrays.ROWS)
     if isinstance(features, bags.KeptIds):
         has_more = any(x is not None for x in (ids, lengths, offsets, weights, padding_id))

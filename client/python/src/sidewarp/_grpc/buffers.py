@@ -8,6 +8,7 @@ from typing import TypeAlias
 import grpc
 
 from sidewarp import _deadlines, _errors, _wire
+from sidewarp._endpoint import Endpoint
 from sidewarp._grpc.connection import Connection
 from sidewarp.v1 import buffer_pb2
 
@@ -98,8 +99,8 @@ def _read(connection: Connection, buffer: int, spans: list[Span], deadline: floa
 class Mover:
     """Fills and fetches held buffers over several connections at once."""
 
-    def __init__(self, address: str) -> None:
-        self._connections = [Connection(address) for _ in range(_CONNECTIONS)]
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._connections = [Connection(endpoint) for _ in range(_CONNECTIONS)]
 
     def close(self) -> None:
         for connection in self._connections:

@@ -1,12 +1,14 @@
 """One connection to the server, and its RPCs."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import grpc
 
 from sidewarp import _deadlines, _errors
+from sidewarp._endpoint import Endpoint
 from sidewarp.v1 import (
     attention_pb2,
     buffer_pb2,
@@ -24,6 +26,32 @@ _OPTIONS = (
     # By default, a server that has been away for long is not tried again for two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # By default, a server that is back at another address under its name goes unseen for 30 s.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+)
+_SERVICE = service_pb2.DESCRIPTOR.services_by_name["SidewarpService"].full_name
+_STATELESS = ("Attention", "Lookup", "Ping", "GetStatus", "DescribeModel", "ExportModel")
+_BALANCING = {
+    "loadBalancingConfig": [{"round_robin": {}}],
+    "methodConfig": [
+        {
+            "name": [{"service": _SERVICE, "method": method} for method in _STATELESS],
+            "retryPolicy": {
+                "maxAttempts": 5,
+                "initialBackoff": "0.01s",
+                "maxBackoff": "0.2s",
+                "backoffMultiplier": 3,
+                # A server that is stopping cancels calls.
+                "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
+            },
+        }
+    ],
+}
+_BALANCED_OPTIONS = (
+    ("grpc.service_config", json.dumps(_BALANCING)),
+    ("grpc.service_config_disable_resolution", 1),
+    # By default a call of more than 256 KiB is not retried.
+    ("grpc.per_rpc_retry_buffer_size", _MAX_MESSAGE_BYTES),
 )
 _METHODS: dict[str, tuple[str, Any]] = {
     "Attention": ("unary_unary", attention_pb2.AttentionResponse),
@@ -51,16 +79,48 @@ _METHODS: dict[str, tuple[str, Any]] = {
 }
 
 
+def _channel(endpoint: Endpoint) -> grpc.Channel:
+    options: list[tuple[str, object]] = [*_OPTIONS]
+    if endpoint.balanced:
+        options += _BALANCED_OPTIONS
+    if not endpoint.uses_tls:
+        return grpc.insecure_channel(endpoint.address, options)
+    if endpoint.server_name:
+        options.append(("grpc.ssl_target_name_override", endpoint.server_name))
+    return grpc.secure_channel(endpoint.address, endpoint.credentials, options)
+
+
+def _with_advice(error: _errors.Error, endpoint: Endpoint) -> _errors.Error:
+    """Of a connection that ends as it begins, gRPC says little more than that."""
+    words = error.message.lower()
+    if endpoint.is_unix or "failed to connect" not in words:
+        return error
+    if not any(sign in words for sign in ("handshake", "closed", "reset", "pipe", "peer", "ssl")):
+        return error
+    if not endpoint.uses_tls:
+        advice = "the server hung up at once; if it uses TLS, connect with tls=sidewarp.Tls(...)"
+    else:
+        advice = (
+            "the TLS handshake failed; the server must use TLS, with a valid certificate from "
+            "tls.ca for its address or tls.server_name, and may want tls.cert and tls.key"
+        )
+    return _errors.Error(error.code, f"{advice} ({error.message})")
+
+
 class Connection:
     """Dials when first used, and again after a failure. Requests are passed serialised."""
 
-    def __init__(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._channel = _channel(endpoint)
+        # As metadata, since gRPC sends call credentials over TLS only.
+        self._metadata = (
+            (("authorization", f"Bearer {endpoint.token}"),) if endpoint.token else None
+        )
         self._closed = False
-        service = service_pb2.DESCRIPTOR.services_by_name["SidewarpService"].full_name
         self._methods = {
             name: getattr(self._channel, arity)(
-                f"/{service}/{name}", response_deserializer=reply_type.FromString
+                f"/{_SERVICE}/{name}", response_deserializer=reply_type.FromString
             )
             for name, (arity, reply_type) in _METHODS.items()
         }
@@ -74,7 +134,9 @@ class Connection:
         try:
             yield
         except grpc.RpcError as error:
-            raise (_errors.closed() if self._closed else _errors.from_rpc(error)) from None
+            if self._closed:
+                raise _errors.closed() from None
+            raise _with_advice(_errors.from_rpc(error), self._endpoint) from None
         except ValueError:  # How gRPC reports a closed channel.
             if self._closed:
                 raise _errors.closed() from None
@@ -83,7 +145,20 @@ class Connection:
     def invoke(self, method: str, request: bytes | Iterator[bytes], deadline: float | None) -> Any:
         """Returns the reply, or for a stream of them the RPC, to iterate over."""
         with self.translating_errors():
-            return self._methods[method](request, timeout=_deadlines.seconds_left(deadline))
+            return self._methods[method](request, _deadlines.seconds_left(deadline), self._metadata)
+
+    def start(self, method: str, request: bytes | Iterator[bytes], deadline: float | None) -> Any:
+        """Returns the RPC at once, as a future for `finish`. REQUIRES: it has a single reply."""
+        with self.translating_errors():
+            left = _deadlines.seconds_left(deadline)
+            return self._methods[method].future(request, left, self._metadata)
+
+    def finish(self, rpc: grpc.Future) -> Any:
+        with self.translating_errors():
+            try:
+                return rpc.result()
+            except grpc.FutureCancelledError:
+                raise _errors.closed() from None
 
     def upload(self, method: str, requests: Iterator[bytes], deadline: float | None) -> Any:
         """Like `invoke`, but raises what `requests` raises, which gRPC would log and swallow.

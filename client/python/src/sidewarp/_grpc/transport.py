@@ -12,6 +12,7 @@ import numpy as np
 
 from sidewarp import _arrays, _deadlines, _errors, _wire
 from sidewarp._call import Call, Cancel, OnAnswer, Output, aligned
+from sidewarp._endpoint import Endpoint
 from sidewarp._grpc.buffers import HeldBuffer, Mover
 from sidewarp._grpc.connection import Connection
 from sidewarp._grpc.stream import CallStream
@@ -35,9 +36,9 @@ def _inline_result(call: Call, reply: Any) -> Any:
 
 
 class GrpcTransport:
-    def __init__(self, address: str) -> None:
-        self.connection = Connection(address)
-        self._address = address
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.connection = Connection(endpoint)
+        self._endpoint = endpoint
         self._lock = threading.Lock()
         self._closed = False
         self._stream: CallStream | None = None
@@ -61,7 +62,14 @@ class GrpcTransport:
         def on_reply(reply: Callable[[], Any]) -> None:
             on_answer(lambda: _inline_result(call, reply()))
 
-        return self._open_stream().send(call, call.request(_inline_body(call)), on_reply)
+        body = call.request(_inline_body(call))
+        if not self._endpoint.balanced:
+            return self._open_stream().send(call, body, on_reply)
+        # A stream would stay with one server.
+        rpc = self.connection.start(call.RPC, body, call.deadline)
+        rpc.add_done_callback(lambda done: on_reply(lambda: self.connection.finish(done)))
+        cancel: Cancel = rpc.cancel
+        return cancel
 
     def _open_stream(self) -> CallStream:
         with self._lock:
@@ -75,7 +83,7 @@ class GrpcTransport:
             if self._closed:
                 raise _errors.closed()
             if self._mover is None:
-                self._mover = Mover(self._address)
+                self._mover = Mover(self._endpoint)
             return self._mover
 
     def _exchange(self, call: Call, body: bytes) -> Any:

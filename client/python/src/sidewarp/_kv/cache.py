@@ -41,6 +41,11 @@ class Handle:
         """Where it is, as `Client.status` names devices."""
         return self._ledger.device
 
+    @property
+    def address(self) -> str:
+        """Of the server that holds it."""
+        return self._ledger.address
+
 
 def ledger_of(name: str, cache: object) -> Ledger:
     if isinstance(cache, Handle):

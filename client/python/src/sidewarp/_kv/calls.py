@@ -43,6 +43,7 @@ class Create(Call):
         request = kv_cache_pb2.CreateKvCacheRequest
         options = _wire.serialize(request, device=device, beside=beside and beside.id)
         super().__init__(options + _wire.nest(request.SPEC_FIELD_NUMBER, spec), timeout)
+        self.beside = beside
         self.reply_bytes = _info_bytes(kv_cache_pb2.KvCacheSpec.FromString(spec).layers)
 
     def result(self, reply: kv_cache_pb2.CreateKvCacheResponse) -> Ledger:

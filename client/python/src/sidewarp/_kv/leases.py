@@ -33,6 +33,7 @@ class Leases:
         self._news: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
     def keep(self, cache: Ledger) -> None:
+        cache.address = self.router.address
         period = cache.spec.lease_millis / 1000 / _RENEWALS_PER_LEASE
         due = time.monotonic() + period
         with self._lock:
@@ -52,6 +53,9 @@ class Leases:
         for cache_id in self._forget(ids):
             with contextlib.suppress(_errors.Error):  # It is lost already, or soon will be.
                 self.router.run(Close(cache_id, _deadlines.seconds_left(deadline)))
+
+    def is_empty(self) -> bool:
+        return not self._periods
 
     def release_all(self) -> None:
         self.release(list(self._periods))

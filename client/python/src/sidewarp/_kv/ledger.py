@@ -20,6 +20,7 @@ class Ledger:
         self.id: bytes = info.id
         self.spec = info.spec
         self.device: str = info.device
+        self.address = ""  # Of its server, once its lease is being kept.
         self.dtype = _TYPES[info.spec.dtype]
         self.value_dim: int = info.spec.value_dim
         self.lengths: list[int] = list(info.lengths)

@@ -13,7 +13,7 @@ from sidewarp._arrays import Tensor, TensorLike
 from sidewarp._call import Call, Output, checked_out
 from sidewarp._kv.calls import PatientCall, Truncate
 from sidewarp._kv.ledger import Ledger, busy
-from sidewarp._router import Router
+from sidewarp._target import Route
 from sidewarp.v1 import attention_pb2, call_pb2, kv_cache_pb2
 
 _Attention = attention_pb2.AttentionRequest
@@ -61,6 +61,10 @@ class Step(PatientCall):
             raise
         self._head = _layer_field(layer) + head
 
+    @property
+    def caches(self) -> list[Ledger]:
+        return [cache for cache, _, _ in self._parts]
+
     def end(self, succeeded: bool) -> None:
         """The new tokens count if the caller gets the result, whatever the server has done."""
         self._ended = True
@@ -101,9 +105,9 @@ class Step(PatientCall):
                     cache.release(layer, self)
 
 
-def run(router: Router, step: Step) -> Any:
+def run(route: Route, step: Step) -> Any:
     try:
-        result = router.run(step)
+        result = route.run(step)
     except BaseException:
         step.end(succeeded=False)
         raise
@@ -111,10 +115,10 @@ def run(router: Router, step: Step) -> Any:
     return result
 
 
-def submit(router: Router, step: Step) -> Future[Any]:
+def submit(route: Route, step: Step) -> Future[Any]:
     """The future is one of our own, so that the step has ended before anyone sees it done."""
     future: Future[Any] = Future()
-    sent = router.submit(step)
+    sent = route.submit(step)
     # Emptied at the end, since a future keeps its callbacks and they would keep the tensors.
     pending = [(step, sent)]
 

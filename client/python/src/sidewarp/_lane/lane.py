@@ -15,7 +15,7 @@ from sidewarp import _deadlines, _errors, _wire
 from sidewarp._arrays import Array
 from sidewarp._call import ALIGNMENT, Call, Cancel, Cancellation, OnAnswer, Output, aligned
 from sidewarp._lane.layout import Spec, lay_out
-from sidewarp._lane.region import Region
+from sidewarp._lane.region import Door, Region
 from sidewarp._lane.rings import ENTRIES, Rings, Ticket
 from sidewarp._lane.space import Block, NoSpace, Space
 from sidewarp.v1 import call_pb2
@@ -68,11 +68,11 @@ class _Flight:
 class Lane:
     """Thread-safe. Once `rings.failure` is set, every call fails and a new lane is needed."""
 
-    def __init__(self, path: str, deadline: float | None) -> None:
+    def __init__(self, door: Door, deadline: float | None) -> None:
         if sys.platform != "linux" or platform.machine() != "x86_64":
             message = "the Python client's lane needs Linux on x86-64"
             raise _errors.Error(grpc.StatusCode.UNIMPLEMENTED, message)
-        region = Region(path, _FIRST_REGION_BYTES, deadline)
+        region = Region(door, _FIRST_REGION_BYTES, deadline)
         self._ids = itertools.count(1)
         start = region.free.take(ENTRIES * _SLOT_BYTES)
         assert start is not None
@@ -83,7 +83,7 @@ class Lane:
         for _ in self._slots:
             self._tokens.put(None)
         self._lay_out_spare = functools.lru_cache(_CACHED_LAYOUTS)(lay_out)
-        self.space = Space(path, region)
+        self.space = Space(door, region)
         self.rings = Rings(region, on_end=self.space.close)
         _open_rings.add(self.rings)
         weakref.finalize(self, self.rings.hang_up)

@@ -5,6 +5,7 @@ import mmap
 import os
 import socket
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,17 +35,25 @@ def _greet(
     return packet, descriptors
 
 
+class Door(NamedTuple):
+    """A lane socket, and the token that every greeting there needs."""
+
+    path: str
+    token: str
+
+
 class Region:
-    """Opens a lane at `path`, or with `lane` adds space to that one. Closing `socket` returns it.
+    """Opens a lane at `door`, or with `lane` adds space to that one. Closing `socket` returns it.
 
     The mapping lasts as long as anything refers to it, so tensors outlive the server.
     """
 
-    def __init__(self, path: str, size: int, deadline: float | None, lane: int = 0) -> None:
-        hello = lane_pb2.LaneHello(version=_VERSION, size=size, lane=lane).SerializeToString()
+    def __init__(self, door: Door, size: int, deadline: float | None, lane: int = 0) -> None:
+        hello = lane_pb2.LaneHello(version=_VERSION, size=size, lane=lane, token=door.token)
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
-            welcome = self._map(path, hello, deadline or time.monotonic() + _WELCOME_SECONDS)
+            deadline = deadline or time.monotonic() + _WELCOME_SECONDS
+            welcome = self._map(door.path, hello.SerializeToString(), deadline)
         except BaseException:
             self.socket.close()
             raise

@@ -12,7 +12,7 @@ import numpy as np
 from sidewarp import _deadlines, _errors
 from sidewarp._arrays import Array
 from sidewarp._call import ALIGNMENT, PLACEMENT_ALIGNMENT, aligned
-from sidewarp._lane.region import Region
+from sidewarp._lane.region import Door, Region
 
 _MIN_ADDED_BYTES = 16 << 20
 # Pinning memory is slow, so an empty region waits this long for the next large call.
@@ -42,8 +42,8 @@ class Block:
 class Space:
     """Thread-safe. Calls borrow blocks for a moment; tensors from `empty` keep theirs."""
 
-    def __init__(self, path: str, first: Region) -> None:
-        self._path = path
+    def __init__(self, door: Door, first: Region) -> None:
+        self._door = door
         self._regions = [first]  # Replaced, never changed, so that `find` needs no lock.
         self._lock = threading.Lock()
         self._growing = threading.Lock()
@@ -144,11 +144,11 @@ class Space:
         lane = self._regions[0].buffer
         try:
             # Some slack, for tensors that grow a little with each call.
-            region = Region(self._path, max(size + size // 4, _MIN_ADDED_BYTES), deadline, lane)
+            region = Region(self._door, max(size + size // 4, _MIN_ADDED_BYTES), deadline, lane)
         except _errors.Error as error:
             if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise
-            region = Region(self._path, size, deadline, lane)
+            region = Region(self._door, size, deadline, lane)
         with self._lock:
             if self._closed:
                 region.socket.close()

@@ -1,0 +1,51 @@
+"""Many servers behind one client, by the rules of docs/many-servers.md."""
+
+from collections.abc import Sequence
+
+from sidewarp import _endpoint, _errors
+from sidewarp._cluster import balanced
+from sidewarp._cluster.server_list import ServerList
+from sidewarp._router import Router
+from sidewarp._server import Server
+from sidewarp._target import Target
+
+
+def target_of(
+    address: str | Sequence[str],
+    transport: str,
+    cuda_ipc: bool,
+    token: str | None,
+    tls: _endpoint.Tls | None,
+) -> Target:
+    """Takes the arguments of `connect`."""
+    addresses = _addresses(address)
+    settings = _endpoint.settings(token, tls)
+    if balanced.is_name(addresses[0]):
+        return balanced.BalancedName(settings.at(addresses[0]), transport, cuda_ipc)
+    servers = [Server(Router(settings.at(each), transport, cuda_ipc)) for each in addresses]
+    return servers[0] if len(servers) == 1 else ServerList(servers)
+
+
+def _addresses(given: object) -> list[str]:
+    listed = given
+    if isinstance(given, str):
+        # A socket's path may have a comma.
+        is_one = balanced.is_name(given) or (given.startswith("unix:") and ",unix:" not in given)
+        listed = [given] if is_one else [each.strip() for each in given.split(",")]
+    if not (
+        isinstance(listed, Sequence)
+        and listed
+        and all(isinstance(each, str) and each for each in listed)
+    ):
+        raise _errors.invalid(
+            f"address is {given!r}; it must be 'host:port', 'unix:PATH', a list of those, or a "
+            "balanced name such as 'dns:///host:port'"
+        )
+    for each in listed:
+        if listed.count(each) > 1:
+            raise _errors.invalid(f"address has {each!r} twice; a list names each server once")
+        if len(listed) > 1 and balanced.is_name(each):
+            raise _errors.invalid(
+                f"address has the balanced name {each!r}; each item of a list must be one server"
+            )
+    return list(listed)
