@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,6 +12,7 @@ import pytest
 import sidewarp
 import sidewarp.torch
 import torch
+from sidewarp._server import Server as ClientsServer
 from support.calls import assert_same_bits, fails_with, random_array, random_qkv, read_rows
 from support.server import Server, wait_until
 
@@ -141,6 +143,49 @@ def test_a_dead_replica_is_routed_around(start_server, target_of, one):
             server.stop(signal.SIGKILL)
         with fails_with("UNAVAILABLE", *(as_list(servers) if target_of is as_list else ())):
             sw.attention(*QKV)
+
+
+def test_a_write_that_missed_a_replica_can_be_sent_again(start_server, tmp_path):
+    servers = [start_server("--data-dir", tmp_path / name) for name in "abc"]
+    step = {"lengths": [1], "grads": [[1.0]], "lr": 1, "optimizer": "sgd", "token": "t"}
+    with sidewarp.connect(as_list(servers)) as sw:
+        sw.put_tables("m", {"t": [[5.0]]}, shard_by="replicate")
+        servers[1].stop(signal.SIGKILL)
+        with fails_with("UNAVAILABLE", f"replica 1 of 3 ({servers[1].address})"):
+            sw.update("m", ["t"], [0], **step, retry=0)
+        assert [read_rows(sw, "m", "t", [0]).item() for _ in servers] == [4] * 3
+        servers[1].start()
+        sw.update("m", ["t"], [0], **step, retry=60)
+    for server in servers:
+        with server.connect() as sw:
+            assert read_rows(sw, "m", "t", [0]).item() == 4
+
+
+def test_a_full_server_is_passed_over_for_a_cache(servers, target_of, monkeypatch):
+    create, full = ClientsServer.create_cache, {servers[0].address}
+
+    def create_unless_full(server, call):  # A real one is full only with thousands of caches.
+        if server.address in full:
+            raise sidewarp.Error(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many caches")
+        return create(server, call)
+
+    monkeypatch.setattr(ClientsServer, "create_cache", create_unless_full)
+    with sidewarp.connect(target_of(servers)) as sw:
+        reach_all(sw, servers)
+        assert {sw.kv_cache(**CACHE).address for _ in range(6)} == set(as_list(servers[1:]))
+        full.update(as_list(servers))
+        with fails_with("RESOURCE_EXHAUSTED", "too many caches"):
+            sw.kv_cache(**CACHE)
+
+
+def test_a_finished_future_does_not_keep_its_inputs(servers, target_of):
+    with sidewarp.connect(target_of(servers)) as sw:
+        query = QKV[0].copy()
+        alive = weakref.ref(query)
+        future = sw.submit_attention(query, *QKV[1:])
+        del query
+        assert future.result().shape == QKV[0].shape
+        wait_until(lambda: alive() is None)
 
 
 def test_a_list_finds_the_members_that_have_a_model(servers):

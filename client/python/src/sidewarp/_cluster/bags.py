@@ -1,6 +1,7 @@
 """Checks the bags of a lookup or an update as one server would, and deals their ids to shards."""
 
 import contextlib
+import functools
 import itertools
 import sys
 from collections.abc import Mapping, Sequence
@@ -62,13 +63,13 @@ class Feature:
     columns: slice  # Of the result.
     bags: slice
 
-    @property
+    @functools.cached_property
     def needs_counts(self) -> bool:
         """Whether its shards' results can be joined only with the number of rows in each."""
         divides_or_picks = self.pooling in (pb.POOLING_MEAN, pb.POOLING_MAX)
         return divides_or_picks and placement.is_split(self.table)
 
-    @property
+    @functools.cached_property
     def shard_pooling(self) -> int:
         is_mean = self.needs_counts and self.pooling == pb.POOLING_MEAN
         return pb.POOLING_SUM if is_mean else self.pooling

@@ -199,6 +199,8 @@ class Planner:
             if not (is_absent(outcome) and others and replica is None):
                 raise none_could(absent) if is_absent(outcome) else _errors.fresh(outcome)
         rest = yield from self._send({index: _unpinned(call) for index in others})
+        for refusal in filter(holds_only_a_shard, rest.values()):
+            raise _Switching(refusal.message)
         self._members.results("replica", {i: it for i, it in rest.items() if not is_absent(it)})
         return outcome
 

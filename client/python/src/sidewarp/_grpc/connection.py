@@ -28,6 +28,11 @@ _OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     # By default, a server that is back at another address under its name goes unseen for 30 s.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A machine that dies closes no connection, so calls would wait for it for ever.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
 )
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["SidewarpService"].full_name
 _STATELESS = ("Attention", "Lookup", "Ping", "GetStatus", "DescribeModel", "ExportModel")
