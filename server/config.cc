@@ -6,38 +6,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "server/base/host_port.h"
+#include "server/flag_types.h"
+#include "server/security_flags.h"
 
 namespace sidewarp::server {
 namespace {
-
-template <class Unit>
-void AddDuration(CLI::App& app, const std::string& name, Duration& value, const std::string& help) {
-  using Count = std::chrono::duration<double, Unit>;
-  const auto set = [name, &value](double count) {
-    const bool in_range = count >= 0 && count <= Count(std::chrono::hours(1)).count();  // Not NaN.
-    if (!in_range) throw CLI::ValidationError(name, "it must be from 0 to an hour");
-    value = std::chrono::duration_cast<Duration>(Count(count));
-  };
-  app.add_option_function<double>(name, set, help)
-      ->type_name("NUMBER")
-      ->default_str(std::to_string(static_cast<int64_t>(Count(value).count())));
-}
-
-void AddSize(CLI::App& app, const std::string& name, std::optional<size_t>& value,
-             const std::string& help) {
-  app.add_option_function<size_t>(
-         name, [&value](size_t bytes) { value = bytes; }, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->check(CLI::Range(size_t{4096}, kMaxTensorBytes).description(""))
-      ->type_name("SIZE");
-}
-
-void AddThreads(CLI::App& app, const std::string& name, std::optional<int>& value,
-                const std::string& help) {
-  app.add_option_function<int>(
-         name, [&value](int threads) { value = threads; }, help)
-      ->check(CLI::Range(1, 1024).description(""));
-}
 
 void AddModels(CLI::App& app, Config& config) {
   const auto set = [&config](const std::vector<std::string>& models) {
@@ -76,6 +49,8 @@ void AddFlags(CLI::App& app, Config& config) {
                  "Where clients that came through a balancer reach this very server")
       ->transform(CLI::Validator(CheckAdvertised, ""))
       ->type_name("HOST:PORT");
+  AddDuration<std::ratio<1>>(app, "--max-connection-age-seconds", config.grpc.max_connection_age,
+                             "Have clients reconnect, and so find new replicas; 0 for never");
   app.add_option("--metrics", config.metrics_address,
                  "HTTP for /metrics, /healthz and /readyz, or off")
       ->type_name("ADDR")
@@ -94,6 +69,8 @@ void AddFlags(CLI::App& app, Config& config) {
                              "How long calls may take to finish after SIGTERM");
   app.add_flag("--self-test", config.self_test,
                "Check and time every op on each device against the CPU, and exit");
+
+  AddSecurityFlags(app, config.security);
 
   app.option_defaults()->group("Memory (sizes such as 512MiB or 4GB; by default from the machine)");
   AddSize(app, "--host-memory", config.devices.host_call_bytes,
@@ -154,6 +131,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     ReadEnvironment(app);
+    CheckSecurityFlags(app, config.security);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

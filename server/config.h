@@ -12,12 +12,14 @@
 #include "server/base/clock.h"
 #include "server/engine/executor.h"
 #include "server/engine/open_devices.h"
+#include "server/security/options.h"
 #include "server/transport/grpc/grpc_server.h"
 
 namespace sidewarp::server {
 
 struct Config {
   GrpcOptions grpc;
+  SecurityOptions security;
   std::string metrics_address = "127.0.0.1:7411";  // Or "off".
   DeviceOptions devices;
   ExecutorOptions executor;

@@ -9,6 +9,8 @@
 #include "server/base/errors.h"
 #include "server/embedding/model_builder.h"
 #include "server/embedding/recovery.h"
+#include "server/security/exposure.h"
+#include "server/security/tls_files.h"
 #include "server/storage/data_folder.h"
 #include "server/transport/messages.h"
 #include "sidewarp/host_limits.h"
@@ -59,7 +61,8 @@ LaneOptions LaneOptionsOf(const Config& config) {
       .total_bytes = config.lane_bytes.value_or(UsableHostMemory() / 4),
       .client_bytes = config.lane_client_bytes.value_or(size_t{8} << 30),
       .threads = config.lane_threads.value_or(std::clamp(UsableCores() / 4, 1, 4)),
-      .spin = config.executor.spin};
+      .spin = config.executor.spin,
+      .socket_mode = config.security.socket_mode};
   for (const std::string& address : config.grpc.addresses) {
     if (const std::optional<std::string> path = UnixPathOf(address)) {
       options.socket_paths.push_back(absl::StrCat(*path, lane::kSocketSuffix));
@@ -76,12 +79,14 @@ Server::Server(const Config& config, std::function<void()> on_last_device_failed
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
                                                       std::function<void()> on_last_device_failed) {
   std::unique_ptr<Server> server(new Server(config, std::move(on_last_device_failed)));
+  SW_RETURN_IF_ERROR(server->OpenSecurity());
   SW_RETURN_IF_ERROR(server->OpenPool());
   // Before the models, so that a long load is seen to be alive.
   if (config.metrics_address != "off") {
     auto http =
         HttpServer::Start(config.metrics_address,
                           {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
+                           .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
                            .ready = [&s = *server] { return s.ready_ && s.AnyDeviceWorks(); }});
     SW_RETURN_IF_ERROR(InContext("--metrics", http.status()));
     server->http_ = *std::move(http);
@@ -99,6 +104,23 @@ Server::~Server() {
   if (lanes_) lanes_->BeginDrain(deadline);
   if (grpc_) grpc_->Drain(deadline);
   if (lanes_) lanes_->AwaitDrain();  // Here, so that the probes are answered meanwhile.
+}
+
+absl::Status Server::OpenSecurity() {
+  const SecurityOptions& options = config_.security;
+  if (!options.tls_cert.empty()) SW_RETURN_IF_ERROR(InContext("TLS", CheckTlsFiles(options)));
+  if (!options.token_file.empty()) {
+    auto tokens = Tokens::Open(options.token_file, options.reload_interval);
+    SW_RETURN_IF_ERROR(InContext("--token-file", tokens.status()));
+    tokens_ = *std::move(tokens);
+  }
+  WarnOfExposure(config_.grpc.addresses, options);
+  return absl::OkStatus();
+}
+
+bool Server::MayScrape(std::string_view authorization) const {
+  return !config_.security.metrics_token ||
+         tokens_->Check(BearerToken(authorization), Role::kCompute).ok();
 }
 
 absl::Status Server::OpenPool() {
@@ -148,13 +170,13 @@ absl::Status Server::LoadModels() {
 
 absl::Status Server::OpenTransports() {
   services_ = std::make_unique<Services>(*pool_, *models_, writes_, kept_ids_, *caches_, buffers_,
-                                         *metrics_);
+                                         *metrics_, tokens_.get());
   // The lane comes first, so that a client that finds gRPC up does not settle for it.
   SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });
   metrics_->AddGauge("sidewarp_lane_bytes", "Memory shared with lane clients.", {},
                      [this] { return lanes_->bytes(); });
-  SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(config_.grpc, *services_));
+  SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(config_.grpc, config_.security, *services_));
   return absl::OkStatus();
 }
 

@@ -14,6 +14,7 @@
 #include "server/kv/cache_store.h"
 #include "server/metrics/http_server.h"
 #include "server/metrics/metrics.h"
+#include "server/security/tokens.h"
 #include "server/transport/buffer_registry.h"
 #include "server/transport/grpc/grpc_server.h"
 #include "server/transport/lane/lane_server.h"
@@ -36,10 +37,12 @@ class Server final : private ExecutorObserver {
  private:
   Server(const Config& config, std::function<void()> on_last_device_failed);
 
+  absl::Status OpenSecurity();
   absl::Status OpenPool();
   absl::Status OpenModelStore();
   absl::Status LoadModels();
   absl::Status OpenTransports();
+  bool MayScrape(std::string_view authorization) const;
 
   void OnLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) override;
   void OnFailure(std::string_view device, const absl::Status& why) override;
@@ -50,6 +53,7 @@ class Server final : private ExecutorObserver {
   std::atomic<size_t> working_devices_ = 0;
 
   // Each uses those above it.
+  std::unique_ptr<Tokens> tokens_;  // May be null.
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<DevicePool> pool_;
   std::unique_ptr<embedding::ModelStore> models_;

@@ -21,9 +21,15 @@ class HttplibServer final : public HttpServer {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     });
-    server_.Get("/metrics", [handlers](const httplib::Request&, httplib::Response& response) {
-      response.set_content(handlers.metrics(), "text/plain; version=0.0.4; charset=utf-8");
-    });
+    server_.Get(
+        "/metrics", [handlers](const httplib::Request& request, httplib::Response& response) {
+          if (!handlers.may_scrape(request.get_header_value("Authorization"))) {
+            response.status = httplib::Unauthorized_401;
+            response.set_header("WWW-Authenticate", "Bearer");
+            return response.set_content("this needs a known bearer token\n", "text/plain");
+          }
+          response.set_content(handlers.metrics(), "text/plain; version=0.0.4; charset=utf-8");
+        });
     server_.Get("/healthz", [](const httplib::Request&, httplib::Response& response) {
       response.set_content("ok\n", "text/plain");
     });

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -16,6 +17,7 @@ class HttpServer {
   // Called on the server's own threads.
   struct Handlers {
     std::function<std::string()> metrics;
+    std::function<bool(std::string_view authorization)> may_scrape;
     std::function<bool()> ready;
   };
 

@@ -14,6 +14,7 @@
 #include "server/embedding/upsert_job.h"
 #include "server/kv/attend_job.h"
 #include "server/kv/export_job.h"
+#include "server/security/grant.h"
 #include "server/transport/buffer_registry.h"
 #include "sidewarp/v1/attention.pb.h"
 #include "sidewarp/v1/embedding.pb.h"
@@ -34,6 +35,7 @@ struct Origin {
   const BufferRegistry& buffers;
   std::shared_ptr<Buffer> lane;  // What buffer 0 stands for, on a lane.
   size_t max_reply_bytes = kMaxGrpcReplyBytes;
+  const Grant* grant = nullptr;  // Of a stream or a lane, if the server has tokens.
 };
 
 absl::StatusOr<DType> DecodeType(std::string_view field, v1::DataType dtype);

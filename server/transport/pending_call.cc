@@ -16,6 +16,32 @@ using embedding::UpdateJob;
 using embedding::UpsertJob;
 using embedding::WriteJob;
 
+namespace {
+
+// A kind that is not listed is for admins, so a new one is closed until someone decides otherwise.
+Role RoleNeededFor(v1::CallRequest::KindCase kind) {
+  switch (kind) {
+    case v1::CallRequest::kAttention:
+    case v1::CallRequest::kLookup:
+    case v1::CallRequest::kPing:
+    case v1::CallRequest::kCancel:
+    case v1::CallRequest::kAttendKvCache:
+    case v1::CallRequest::kExportKvCache:
+    case v1::CallRequest::kCreateKvCache:
+    case v1::CallRequest::kForkKvCache:
+    case v1::CallRequest::kTruncateKvCache:
+    case v1::CallRequest::kDescribeKvCache:
+    case v1::CallRequest::kRenewKvCaches:
+    case v1::CallRequest::kCloseKvCache:
+    case v1::CallRequest::KIND_NOT_SET:
+      return Role::kCompute;
+    default:
+      return Role::kAdmin;
+  }
+}
+
+}  // namespace
+
 void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
   attention::Request decoded;
@@ -91,6 +117,13 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
   kind_ = request.kind_case();
   cancelled_ = false;
   ping_reply_bytes_ = request.ping().reply_bytes();
+  if (origin.grant != nullptr) {
+    refusal_ = origin.grant->Check(RoleNeededFor(kind_));
+    if (!refusal_.ok()) {
+      kind_ = v1::CallRequest::KIND_NOT_SET;
+      return;
+    }
+  }
   const std::chrono::duration<double, std::nano> timeout(request.timeout_nanos());
   const Time deadline =
       request.timeout_nanos() == 0 ? kNever : DeadlineAfter(Clock::now(), timeout);
@@ -109,7 +142,9 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
       return Admit(request.update(), origin, deadline);
     case v1::CallRequest::kPing:
     case v1::CallRequest::kCancel:
+      return;
     case v1::CallRequest::KIND_NOT_SET:
+      refusal_ = Invalid("the request is not a CallRequest of a kind that this server knows");
       return;
     default:
       answer_ = std::make_unique<v1::CallResponse>();
@@ -258,7 +293,7 @@ void PendingCall::Reply(v1::CallResponse& response) {
       response.mutable_cancel();
       break;
     case v1::CallRequest::KIND_NOT_SET:
-      status = Invalid("the request is not a CallRequest of a kind that this server knows");
+      status = refusal_;
       break;
     default:
       response.MergeFrom(*std::exchange(answer_, nullptr));

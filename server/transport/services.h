@@ -12,6 +12,8 @@
 
 namespace sidewarp::server {
 
+class Tokens;
+
 // All are thread-safe, and outlive the transports.
 struct Services {
   const DevicePool& pool;
@@ -21,6 +23,7 @@ struct Services {
   kv::CacheStore& caches;
   BufferRegistry& buffers;
   Metrics& metrics;
+  const Tokens* tokens = nullptr;  // Null if calls need none.
 };
 
 }  // namespace sidewarp::server

@@ -17,17 +17,7 @@ from sidewarp.v1 import call_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
 from support.server import BIN_DIR, ROOT, has_amd_gpu, has_gpu, wait_until
-
-
-def failed_start(*flags):
-    """Returns the error of a server that must not start."""
-    command = [BIN_DIR / "sidewarp-server", *map(str, flags)]
-    for flag, value in (("--listen", "127.0.0.1:0"), ("--metrics", "off"), ("--devices", "cpu")):
-        command += [] if flag in flags else [flag, value]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode in (1, 2), result.stderr
-    assert "ready" not in result.stdout
-    return result.stderr
+from support.starts import failed_start
 
 
 @pytest.mark.parametrize(

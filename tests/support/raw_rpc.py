@@ -23,13 +23,13 @@ def open_channel(server):
     return grpc.insecure_channel(server.address, options)
 
 
-def call(channel, method, request, timeout=60):
+def call(channel, method, request, timeout=60, **options):
     kind, response = _METHODS[method]
     return getattr(channel, kind)(
         f"/sidewarp.v1.SidewarpService/{method}",
         request_serializer=lambda message: message.SerializeToString(),
         response_deserializer=response.FromString,
-    )(request, timeout=timeout)
+    )(request, timeout=timeout, **options)
 
 
 def int32_tensor(values):

@@ -172,9 +172,12 @@ class Server:
         address = self.address if transport == "grpc" else self.unix_address
         return sidewarp.connect(address, transport=transport, **options)
 
-    def http_get(self, path):
+    def http_get(self, path, headers=None):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.metrics_address}{path}", timeout=10) as response:
+        request = urllib.request.Request(
+            f"http://{self.metrics_address}{path}", None, headers or {}
+        )
+        with direct.open(request, timeout=10) as response:
             return response.read().decode()
 
     def metrics(self):

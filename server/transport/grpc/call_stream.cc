@@ -22,7 +22,8 @@ constexpr size_t kMaxUnansweredBytes = size_t{64} << 20;
 class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>,
                          public OpenStreams::Stream {
  public:
-  explicit CallStream(const RpcContext& context) : context_(context) {}
+  CallStream(const RpcContext& context, std::shared_ptr<const Grant> grant)
+      : context_(context), grant_(std::move(grant)) {}
 
   void Begin() {
     const MutexLock lock(mutex_);
@@ -41,7 +42,7 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
       call->position = calls_.begin();
     }
     // Outside the lock, as it may copy megabytes.
-    call->Admit(*request_, {.buffers = context_.services.buffers});
+    call->Admit(*request_, {.buffers = context_.services.buffers, .grant = grant_.get()});
     {
       const MutexLock lock(mutex_);
       if (request_->has_cancel()) {
@@ -137,7 +138,8 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
   }
 
   const RpcContext& context_;
-  ArenaMessage<v1::CallRequest> request_;  // The one read in progress has it.
+  const std::shared_ptr<const Grant> grant_;  // May be null.
+  ArenaMessage<v1::CallRequest> request_;     // The one read in progress has it.
 
   Mutex mutex_;
   std::list<Call> calls_ ABSL_GUARDED_BY(mutex_);  // From being read until their answer is written.
@@ -153,8 +155,8 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
 }  // namespace
 
 grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
-    const RpcContext& context) {
-  const auto stream = std::make_shared<CallStream>(context);
+    const RpcContext& context, std::shared_ptr<const Grant> grant) {
+  const auto stream = std::make_shared<CallStream>(context, std::move(grant));
   stream->Begin();
   context.open_streams.Add(stream);
   return stream.get();

@@ -8,14 +8,15 @@
 #include "grpc/event_engine/event_engine.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/message_allocator.h"
 #include "health.pb.h"
 #include "server/base/host_port.h"
+#include "server/security/socket_mode.h"
 #include "server/transport/admin.h"
 #include "server/transport/cache_admin.h"
+#include "server/transport/grpc/credentials.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
 #include "sidewarp/arena_message.h"
@@ -201,8 +202,8 @@ class Service final : public ServiceBase {
   }
 
   grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* Call(
-      CallbackServerContext*) override {
-    return StartCallStream(context_);
+      CallbackServerContext* rpc) override {
+    return StartCallStream(context_, GrantOf(context_.services, *rpc));
   }
 
   grpc::ServerWriteReactor<v1::HoldBufferResponse>* HoldBuffer(
@@ -275,7 +276,12 @@ class Service final : public ServiceBase {
   ArenaAllocator<v1::AttendKvCacheRequest, v1::AttendKvCacheResponse> attend_messages_;
 };
 
-void Configure(grpc::ServerBuilder& builder) {
+void Configure(const GrpcOptions& options, grpc::ServerBuilder& builder) {
+  // The client is told to go elsewhere for new RPCs. Those under way take as long as they like.
+  if (options.max_connection_age > Duration::zero()) {
+    const auto age = std::chrono::ceil<std::chrono::milliseconds>(options.max_connection_age);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(age.count()));
+  }
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // Large tensors then take fewer frames and fewer reads.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
@@ -299,25 +305,32 @@ class RunningServer final : public GrpcServer {
 
   ~RunningServer() override { Drain(Clock::now()); }
 
-  absl::Status Listen(const GrpcOptions& options) {
+  absl::Status Listen(const GrpcOptions& options, const SecurityOptions& security) {
+    SW_ASSIGN_OR_RETURN(credentials_, Credentials::Make(security, context_.services.tokens));
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::ServerBuilder builder;
-    Configure(builder);
+    Configure(options, builder);
     builder.RegisterService(&service_);
     std::vector<HostPort> bound(addresses_.size());
+    std::vector<std::string> socket_paths;
     for (size_t i = 0; i < addresses_.size(); ++i) {
       const std::optional<std::string> path = UnixPathOf(addresses_[i]);
       // gRPC would take over the socket of a running server.
       if (path && SomeoneListensAt(*path)) return CannotListenError(addresses_[i]);
-      if (!path) {
+      if (path) {
+        socket_paths.push_back(*path);
+      } else {
         SW_ASSIGN_OR_RETURN(bound[i], HostPort::Parse(addresses_[i]));
       }
-      builder.AddListeningPort(addresses_[i], grpc::InsecureServerCredentials(), &bound[i].port);
+      builder.AddListeningPort(addresses_[i], path ? credentials_.for_unix : credentials_.for_tcp,
+                               &bound[i].port);
     }
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return CannotListenError(absl::StrJoin(addresses_, " or "));
+    SW_RETURN_IF_ERROR(ListenWithMode(socket_paths, security.socket_mode, [&] {
+      server_ = builder.BuildAndStart();
+      return server_ ? absl::OkStatus() : CannotListenError(absl::StrJoin(addresses_, " or "));
+    }));
     server_->GetHealthCheckService()->SetServingStatus(Generated::service_full_name(), true);
     for (size_t i = 0; i < addresses_.size(); ++i) {
       if (!bound[i].host.empty()) addresses_[i] = bound[i].ToString();
@@ -346,15 +359,17 @@ class RunningServer final : public GrpcServer {
   OpenStreams open_streams_;
   const RpcContext context_;
   Service service_{context_};
+  Credentials credentials_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcOptions& options,
+                                                              const SecurityOptions& security,
                                                               const Services& services) {
   auto server = std::make_unique<RunningServer>(options, services);
-  SW_RETURN_IF_ERROR(server->Listen(options));
+  SW_RETURN_IF_ERROR(server->Listen(options, security));
   return server;
 }
 

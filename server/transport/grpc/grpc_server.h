@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/base/clock.h"
+#include "server/security/options.h"
 #include "server/transport/services.h"
 
 namespace sidewarp::server {
@@ -17,11 +18,13 @@ struct GrpcOptions {
   std::vector<std::string> addresses = {"127.0.0.1:7410"};
   std::string advertise;  // host:port, or empty to take it from `addresses`.
   bool allow_cuda_ipc = false;
+  Duration max_connection_age{0};  // 0 for no limit.
 };
 
 class GrpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const GrpcOptions& options,
+                                                           const SecurityOptions& security,
                                                            const Services& services);
   // Cancels what has not been drained.
   virtual ~GrpcServer() = default;

@@ -3,11 +3,13 @@
 #ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
 #define SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
 
+#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "grpcpp/support/server_callback.h"
 #include "grpcpp/support/status.h"
+#include "server/security/grant.h"
 #include "server/transport/grpc/open_streams.h"
 #include "server/transport/grpc/reply_queue.h"
 #include "server/transport/services.h"
@@ -31,7 +33,7 @@ inline grpc::Status StoppingStatus() { return {grpc::UNAVAILABLE, "the server is
 
 // Each reactor frees itself when its RPC is done.
 grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
-    const RpcContext& context);
+    const RpcContext& context, std::shared_ptr<const Grant> grant);
 grpc::ServerWriteReactor<v1::HoldBufferResponse>* StartHoldBuffer(
     const RpcContext& context, const v1::HoldBufferRequest& request);
 grpc::ServerReadReactor<v1::WriteBufferRequest>* StartWriteBuffer(const RpcContext& context);

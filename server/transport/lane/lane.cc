@@ -9,10 +9,15 @@
 namespace sidewarp::server {
 
 Lane::Lane(const Services& services, std::shared_ptr<FileDescriptor> socket,
-           std::shared_ptr<Buffer> memory, absl::AnyInvocable<void(Call&)> on_finished)
+           std::shared_ptr<Buffer> memory, std::shared_ptr<const Grant> grant,
+           absl::AnyInvocable<void(Call&)> on_finished)
     : services_(services),
       socket_(std::move(socket)),
-      origin_{.buffers = services.buffers, .lane = std::move(memory), .max_reply_bytes = 0},
+      grant_(std::move(grant)),
+      origin_{.buffers = services.buffers,
+              .lane = std::move(memory),
+              .max_reply_bytes = 0,
+              .grant = grant_.get()},
       on_finished_(std::move(on_finished)),
       rings_(origin_.lane->bytes()) {}
 

@@ -32,7 +32,8 @@ class Lane {
 
   // `on_finished` is called on any thread, and sees to it that the lane's thread calls Answer.
   Lane(const Services& services, std::shared_ptr<FileDescriptor> socket,
-       std::shared_ptr<Buffer> memory, absl::AnyInvocable<void(Call&)> on_finished);
+       std::shared_ptr<Buffer> memory, std::shared_ptr<const Grant> grant,
+       absl::AnyInvocable<void(Call&)> on_finished);
   // Closes the socket, for whoever else holds it too.
   ~Lane();
 
@@ -61,6 +62,7 @@ class Lane {
 
   const Services& services_;
   const std::shared_ptr<FileDescriptor> socket_;
+  const std::shared_ptr<const Grant> grant_;  // May be null.
   const Origin origin_;
   absl::AnyInvocable<void(Call&)> on_finished_;
   Rings rings_;

@@ -12,6 +12,8 @@
 
 #include "server/base/errors.h"
 #include "server/base/host_port.h"
+#include "server/security/socket_mode.h"
+#include "server/security/tokens.h"
 #include "server/transport/lane/poller.h"
 #include "sidewarp/lane_layout.h"
 #include "sidewarp/status_macros.h"
@@ -46,8 +48,11 @@ absl::StatusOr<std::unique_ptr<LaneServer>> LaneServer::Start(const LaneOptions&
   std::unique_ptr<LaneServer> server(new LaneServer(options, services));
   if (options.socket_paths.empty()) return server;
   for (const std::string& path : options.socket_paths) {
-    SW_ASSIGN_OR_RETURN(FileDescriptor listener, Listen(path));
-    server->listeners_.push_back(std::move(listener));
+    SW_RETURN_IF_ERROR(ListenWithMode({path}, options.socket_mode, [&]() -> absl::Status {
+      SW_ASSIGN_OR_RETURN(FileDescriptor listener, Listen(path));
+      server->listeners_.push_back(std::move(listener));
+      return absl::OkStatus();
+    }));
   }
   for (int i = 0; i < options.threads; ++i) {
     server->pollers_.push_back(std::make_unique<Poller>(services, options.spin));
@@ -136,7 +141,7 @@ void LaneServer::Greet(Connection& connection) {
   v1::LaneWelcome welcome;
   FileDescriptor file;
   const absl::Status granted = packet.ok() && hello.ParseFromString(packet->bytes)
-                                   ? Grant(hello, connection, welcome, file)
+                                   ? Welcome(hello, connection, welcome, file)
                                    : Invalid("the first packet must be a LaneHello");
   if (!granted.ok()) EncodeError(granted, *welcome.mutable_error());
   const absl::Status sent = SendPacket(connection.socket->get(), welcome.SerializeAsString(),
@@ -144,11 +149,15 @@ void LaneServer::Greet(Connection& connection) {
   connection.closed = !granted.ok() || !sent.ok();
   if (connection.closed || hello.lane() != 0) return;
   (*std::ranges::min_element(pollers_, {}, &Poller::lanes))
-      ->Add(connection.socket, connection.memory);
+      ->Add(connection.socket, connection.memory,
+            services_.tokens == nullptr ? nullptr : services_.tokens->Find(hello.token()));
 }
 
-absl::Status LaneServer::Grant(const v1::LaneHello& hello, Connection& connection,
-                               v1::LaneWelcome& welcome, FileDescriptor& file) {
+absl::Status LaneServer::Welcome(const v1::LaneHello& hello, Connection& connection,
+                                 v1::LaneWelcome& welcome, FileDescriptor& file) {
+  if (services_.tokens != nullptr) {
+    SW_RETURN_IF_ERROR(services_.tokens->Check(hello.token(), Role::kCompute));
+  }
   if (hello.version() == 0) return Invalid("version is 0; the lane protocol begins at 1");
   if (hello.size() == 0 || hello.size() > kMaxTensorBytes) {
     return Invalid("size is ", hello.size(), "; it must be from 1 to 2^48");

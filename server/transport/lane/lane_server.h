@@ -2,6 +2,8 @@
 #ifndef SIDEWARP_SERVER_TRANSPORT_LANE_LANE_SERVER_H_
 #define SIDEWARP_SERVER_TRANSPORT_LANE_LANE_SERVER_H_
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <list>
 #include <memory>
@@ -34,6 +36,7 @@ struct LaneOptions {
   size_t client_bytes = 0;
   int threads = 1;
   Duration spin{0};
+  mode_t socket_mode = 0600;
 };
 
 // Its own thread does all that is slow: greeting clients, and making and freeing their memory.
@@ -68,8 +71,8 @@ class LaneServer {
   void Run();
   void Accept(int listener);
   void Greet(Connection& connection);
-  absl::Status Grant(const v1::LaneHello& hello, Connection& connection, v1::LaneWelcome& welcome,
-                     FileDescriptor& file);
+  absl::Status Welcome(const v1::LaneHello& hello, Connection& connection, v1::LaneWelcome& welcome,
+                       FileDescriptor& file);
   void Close(Connection& connection);
   void FreeWhatIsUnused();
 

@@ -39,9 +39,10 @@ void Poller::Post(Change change) {
   if (std::exchange(sleeping_, false)) doorbell_.Ring();
 }
 
-void Poller::Add(std::shared_ptr<FileDescriptor> socket, std::shared_ptr<Buffer> memory) {
+void Poller::Add(std::shared_ptr<FileDescriptor> socket, std::shared_ptr<Buffer> memory,
+                 std::shared_ptr<const Grant> grant) {
   auto lane = std::make_unique<Lane>(
-      services_, std::move(socket), std::move(memory), [this](Lane::Call& call) {
+      services_, std::move(socket), std::move(memory), std::move(grant), [this](Lane::Call& call) {
         Post([this, &call]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { finished_.push_back(&call); });
       });
   ++lane_count_;

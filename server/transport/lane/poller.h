@@ -25,7 +25,8 @@ class Poller {
   ~Poller();
 
   // REQUIRES: the drain has not begun.
-  void Add(std::shared_ptr<FileDescriptor> socket, std::shared_ptr<Buffer> memory);
+  void Add(std::shared_ptr<FileDescriptor> socket, std::shared_ptr<Buffer> memory,
+           std::shared_ptr<const Grant> grant);
 
   // Stops reading requests, and closes each lane when its calls are answered. At `deadline` it
   // cancels them. Only the first call counts.
