@@ -67,6 +67,10 @@ void AddFlags(CLI::App& app, Config& config) {
                "Let trusted clients pass tensors in their own GPU memory");
   AddDuration<std::ratio<1>>(app, "--drain-seconds", config.drain_timeout,
                              "How long calls may take to finish after SIGTERM");
+  AddDuration<std::ratio<1>>(app, "--drain-delay-seconds", config.drain_delay,
+                             "How long to be unready but still take calls, before the drain");
+  AddDuration<std::ratio<1>>(app, "--watchdog-seconds", config.watchdog,
+                             "Fail a device that finishes nothing for this long; 0 for never");
   app.add_flag("--self-test", config.self_test,
                "Check and time every op on each device against the CPU, and exit");
 

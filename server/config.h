@@ -26,6 +26,8 @@ struct Config {
   std::vector<std::pair<std::string, std::string>> models;  // Names and paths.
   std::string data_dir;                                     // Empty for none.
   Duration drain_timeout = std::chrono::seconds(20);
+  Duration drain_delay{0};
+  Duration watchdog = std::chrono::seconds(60);  // 0 for none.
   bool self_test = false;
 
   // What is left unset is sized from the machine.

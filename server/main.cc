@@ -2,17 +2,33 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <memory>
+#include <utility>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
+#include "absl/time/time.h"
 #include "server/config.h"
+#include "server/exit_timer.h"
 #include "server/self_test.h"
 #include "server/server.h"
 
 namespace {
+
+using sidewarp::server::Clock;
+using sidewarp::server::Config;
+using sidewarp::server::Duration;
+using sidewarp::server::Server;
+using sidewarp::server::Time;
+
+// From the end of the drain's time until the process ends, whatever is left.
+constexpr Duration kExitGrace = std::chrono::seconds(4);
+// With no device left, a drain has only errors to send.
+constexpr Duration kDrainOfErrors = std::chrono::seconds(1);
 
 // Every client takes a descriptor or two, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit() {
@@ -40,12 +56,32 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
+void AwaitSignalUntil(const sigset_t& signals, Time end) {
+  for (Time now = Clock::now(); now < end; now = Clock::now()) {
+    const timespec left = absl::ToTimespec(absl::FromChrono(end - now));
+    if (sigtimedwait(&signals, nullptr, &left) > 0) return;
+  }
+}
+
+// Returns the exit code.
+int Stop(std::unique_ptr<Server> server, const Config& config, const sigset_t& stop_signals) {
+  server->TurnUnready();
+  if (server->AnyDeviceWorks()) AwaitSignalUntil(stop_signals, Clock::now() + config.drain_delay);
+  LOG(INFO) << "draining";
+  const Time deadline =
+      Clock::now() + (server->AnyDeviceWorks() ? config.drain_timeout
+                                               : std::min(config.drain_timeout, kDrainOfErrors));
+  sidewarp::server::ExitTimer timer(deadline + kExitGrace);
+  server->Drain(deadline);
+  const int code = server->AnyDeviceWorks() ? 0 : 1;
+  timer.set_code(code);
+  server.reset();
+  return code;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  using sidewarp::server::Config;
-  using sidewarp::server::Server;
-
   const std::variant<Config, int> config = sidewarp::server::ReadConfig(argc, argv);
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
   absl::InitializeLog();
@@ -59,7 +95,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
   const sigset_t stop_signals = BlockStopSignals();
 
-  const auto server = Server::Start(*std::get_if<Config>(&config), [] { kill(getpid(), SIGTERM); });
+  auto server = Server::Start(*std::get_if<Config>(&config), [] { kill(getpid(), SIGTERM); });
   if (!server.ok()) {
     std::cerr << "sidewarp-server: " << server.status().message() << '\n';
     return 1;
@@ -68,6 +104,5 @@ int main(int argc, char** argv) {
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
-  LOG(INFO) << "draining";
-  return (*server)->AnyDeviceWorks() ? 0 : 1;
+  return Stop(*std::move(server), *std::get_if<Config>(&config), stop_signals);
 }

@@ -83,11 +83,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   SW_RETURN_IF_ERROR(server->OpenPool());
   // Before the models, so that a long load is seen to be alive.
   if (config.metrics_address != "off") {
-    auto http =
-        HttpServer::Start(config.metrics_address,
-                          {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
-                           .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
-                           .ready = [&s = *server] { return s.ready_ && s.AnyDeviceWorks(); }});
+    auto http = HttpServer::Start(
+        config.metrics_address, {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
+                                 .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
+                                 .ready = [&s = *server] { return s.ready_ && s.AnyDeviceWorks(); },
+                                 .alive = [&s = *server] { return !s.watchdog_->any_hung(); }});
     SW_RETURN_IF_ERROR(InContext("--metrics", http.status()));
     server->http_ = *std::move(http);
   }
@@ -98,9 +98,15 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   return server;
 }
 
-Server::~Server() {
+Server::~Server() { Drain(Clock::now()); }
+
+void Server::TurnUnready() {
   ready_ = false;
-  const Time deadline = Clock::now() + config_.drain_timeout;
+  if (grpc_) grpc_->TurnUnready();
+}
+
+void Server::Drain(Time deadline) {
+  TurnUnready();
   if (lanes_) lanes_->BeginDrain(deadline);
   if (grpc_) grpc_->Drain(deadline);
   if (lanes_) lanes_->AwaitDrain();  // Here, so that the probes are answered meanwhile.
@@ -132,6 +138,7 @@ absl::Status Server::OpenPool() {
   metrics_ = std::make_unique<Metrics>(kOps, names);
   SW_ASSIGN_OR_RETURN(pool_, DevicePool::Create(std::move(opened.devices), opened.host_call_bytes,
                                                 config_.executor, *this));
+  watchdog_ = std::make_unique<Watchdog>(*pool_, config_.watchdog);
   caches_ = std::make_unique<kv::CacheStore>(*pool_);
   ExportPool(*metrics_, *pool_);
   ExportCaches(*metrics_, *pool_, *caches_);

@@ -11,6 +11,7 @@
 #include "server/config.h"
 #include "server/embedding/model_store.h"
 #include "server/engine/device_pool.h"
+#include "server/engine/watchdog.h"
 #include "server/kv/cache_store.h"
 #include "server/metrics/http_server.h"
 #include "server/metrics/metrics.h"
@@ -24,11 +25,17 @@ namespace sidewarp::server {
 
 class Server final : private ExecutorObserver {
  public:
-  // Returns once it is ready for calls. `on_last_device_failed` is called on an executor's thread.
+  // Returns once it is ready for calls. `on_last_device_failed` is called on any thread.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config,
                                                        std::function<void()> on_last_device_failed);
-  // Turns unready, answers the calls that it has taken on, and stops.
+  // Cancels what has not been drained.
   ~Server() override;
+
+  // Tells the probes to send no more calls, but still takes those that come.
+  void TurnUnready();
+  // Refuses new calls and returns when the others are answered. At `deadline` it cancels those
+  // that are queued. It never returns if a call is on a device that has hung.
+  void Drain(Time deadline);
 
   // Where it listens, with the ports that were taken.
   std::string Addresses() const;
@@ -56,6 +63,7 @@ class Server final : private ExecutorObserver {
   std::unique_ptr<Tokens> tokens_;  // May be null.
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<DevicePool> pool_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<embedding::ModelStore> models_;
   embedding::KeptIds kept_ids_;
   embedding::WriteQueue writes_;

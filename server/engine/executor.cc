@@ -132,23 +132,36 @@ absl::Status Executor::failure() const {
   return failure_;
 }
 
+void Executor::Fail(const absl::Status& why) {
+  if (!Refuse(
+          absl::UnavailableError(absl::StrCat("device ", name_, " has failed: ", why.message()))))
+    return;
+  observer_.OnFailure(name_, why);
+  Summon();
+}
+
+bool Executor::Refuse(const absl::Status& status) {
+  const MutexLock lock(mutex_);
+  failure_.Update(status);
+  return !failed_.exchange(true);
+}
+
 void Executor::Run() {
   pthread_setname_np(pthread_self(), "sw-executor");
   // By default a timed wait may last 50 microseconds longer, which is more than a round.
   prctl(PR_SET_TIMERSLACK, 1000UL);
   std::unique_lock wheel(wheel_);
-  while (health_.ok() && !stopping_) {
+  while (health_.ok() && !stopping_ && !failed_) {
     const Time spin_until = spin_until_;
     wheel.unlock();
     AwaitSummons(spin_until);
     if (!SpinUntil(kLongestVisit, [&] { return wheel.try_lock(); })) wheel.lock();
     WorkUntilIdle();
   }
-  if (health_.ok()) return FailEverything(absl::UnavailableError("the server is stopping"));
-  const absl::Status why = health_;
-  FailEverything(
-      absl::UnavailableError(absl::StrCat("device ", name_, " has failed: ", why.message())));
-  observer_.OnFailure(name_, why);
+  if (!health_.ok()) Fail(health_);
+  Refuse(absl::UnavailableError("the server is stopping"));
+  health_ = failure();
+  FailEverything();
 }
 
 void Executor::AwaitSummons(Time spin_until) {
@@ -161,7 +174,8 @@ void Executor::AwaitSummons(Time spin_until) {
 
 void Executor::WorkUntilIdle() {
   const auto over = [this] {
-    return !health_.ok() || stopping_ || (load_nanos_ == 0 && next_round_.load() == kNever);
+    return !health_.ok() || stopping_ || failed_ ||
+           (load_nanos_ == 0 && next_round_.load() == kNever);
   };
   const auto stepped = [&] {
     const absl::StatusOr<bool> progress = Step();
@@ -184,11 +198,13 @@ absl::StatusOr<bool> Executor::Step() {
 
 absl::StatusOr<bool> Executor::StepBatches(bool as_guest) {
   SW_RETURN_IF_ERROR(pipeline_.Retire(batch_));
+  if (!batch_.empty()) batch_pulse_.Beat(/*busy=*/!pipeline_.empty());
   const bool completed = CompleteLaunched();
   if (has_mail_ || RoundIsDue()) CollectArrivals();
   // Asked after the last arrival, as a CPU would do that job's work on the guest's thread.
   if (as_guest && !WelcomesGuests()) return completed;
   if (!pipeline_.WantsMore() || !TakeNext(queue_)) return completed;
+  if (pipeline_.empty()) batch_pulse_.Beat(/*busy=*/true);
   SW_RETURN_IF_ERROR(pipeline_.Start(batch_));
   slice_until_ = Clock::now() + options_.slice_after_short;
   return true;
@@ -196,12 +212,20 @@ absl::StatusOr<bool> Executor::StepBatches(bool as_guest) {
 
 absl::StatusOr<bool> Executor::StepLongJobs() {
   if (long_pipeline_.WantsMore() && TakeNext(long_queue_)) {
+    long_load_nanos_ += batch_.front()->cost.count();
+    if (long_pipeline_.empty()) long_pulse_.Beat(/*busy=*/true);
     SW_RETURN_IF_ERROR(long_pipeline_.Start(batch_));
     return true;
   }
   if (long_pipeline_.empty()) return false;
   SW_ASSIGN_OR_RETURN(const bool moved,
                       long_pipeline_.Advance(Clock::now() < slice_until_, batch_));
+  if (moved) long_pulse_.Beat(/*busy=*/!long_pipeline_.empty());
+  if (!batch_.empty()) {
+    // A batch that has waited behind this job is not to blame for that time.
+    batch_pulse_.Beat(/*busy=*/!pipeline_.empty());
+    long_load_nanos_ -= batch_.front()->cost.count();
+  }
   CompleteLaunched();
   return moved;
 }
@@ -268,21 +292,21 @@ void Executor::Complete(Jobs& jobs) {
   jobs.clear();
 }
 
-void Executor::FailEverything(const absl::Status& status) {
-  health_ = status;
-  {
-    const MutexLock lock(mutex_);
-    failure_ = status;
-    failed_ = true;
-  }
+void Executor::FailEverything() {
+  const auto fail_batch = [this] {
+    for (const auto& job : batch_) job->status = health_;
+    Complete(batch_);
+  };
   CollectArrivals();
   queue_.TakeAll(batch_);
   long_queue_.TakeAll(batch_);
   queued_ = 0;
+  fail_batch();  // First, since a hung device never gives up the others.
   pipeline_.Abandon(batch_);
   long_pipeline_.Abandon(batch_);
-  for (const auto& job : batch_) job->status = status;
-  Complete(batch_);
+  batch_pulse_.Beat(/*busy=*/false);
+  long_pulse_.Beat(/*busy=*/false);
+  fail_batch();
 }
 
 }  // namespace sidewarp::server

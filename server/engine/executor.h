@@ -2,6 +2,7 @@
 #ifndef SIDEWARP_SERVER_ENGINE_EXECUTOR_H_
 #define SIDEWARP_SERVER_ENGINE_EXECUTOR_H_
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -19,18 +20,20 @@
 #include "server/engine/job.h"
 #include "server/engine/long_pipeline.h"
 #include "server/engine/pipeline.h"
+#include "server/engine/pulse.h"
 #include "server/engine/rush_detector.h"
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
 
-// Called on an executor's thread or a guest's, one at a time for each device.
 class ExecutorObserver {
  public:
   virtual ~ExecutorObserver() = default;
 
   // A launch has finished. Its jobs have their timing and are about to be completed.
+  // Called on an executor's thread or a guest's, one at a time for each device.
   virtual void OnLaunch(std::string_view device, std::span<const std::unique_ptr<Job>> batch) = 0;
+  // Called at most once for each device, on any thread.
   virtual void OnFailure(std::string_view device, const absl::Status& why) = 0;
 };
 
@@ -63,12 +66,20 @@ class Executor {
   // true, or after microseconds. Meanwhile it may run the completions of any jobs.
   void SubmitAsGuest(std::unique_ptr<Job> job, absl::FunctionRef<bool()> leave);
 
+  // Fails the device, unless it has failed. Jobs that are on it are handed back only once it has
+  // stopped, which may be never: until then it could write to their memory.
+  void Fail(const absl::Status& why);
+
   const std::string& name() const { return name_; }
   bool failed() const { return failed_; }
   absl::Status failure() const;
 
   // The estimated time of all jobs that have not finished.
   Duration load() const { return Duration(load_nanos_); }
+  // The part of that which is long jobs under way.
+  Duration long_load() const { return Duration(long_load_nanos_); }
+  // Those of the batches and of the long jobs, either of which can hang alone.
+  std::array<const Pulse*, 2> pulses() const { return {&batch_pulse_, &long_pulse_}; }
   int64_t queued() const { return queued_; }
   int64_t launches() const { return launches_; }
   int64_t launched_requests() const { return launched_requests_; }
@@ -94,7 +105,9 @@ class Executor {
   bool RoundIsDue() const;
   void CollectArrivals();
   void Complete(Jobs& jobs);
-  void FailEverything(const absl::Status& status);
+  // Makes later jobs fail with `status`. False if they fail already.
+  bool Refuse(const absl::Status& status);
+  void FailEverything();
 
   const std::string name_;
   const kernels::DeviceInfo& info_;
@@ -115,6 +128,7 @@ class Executor {
 
   std::atomic<int> guests_ = 0;
   std::atomic<int64_t> load_nanos_ = 0;
+  std::atomic<int64_t> long_load_nanos_ = 0;
   std::atomic<int64_t> queued_ = 0;
   std::atomic<int64_t> launches_ = 0;
   std::atomic<int64_t> launched_requests_ = 0;
@@ -126,6 +140,7 @@ class Executor {
   BatchQueue long_queue_{{.max_requests = 1}};
   Pipeline pipeline_;
   LongPipeline long_pipeline_;
+  Pulse batch_pulse_, long_pulse_;
   Jobs batch_, dropped_;  // Empty between steps, and kept for their capacity.
   Time spin_until_;
   Time slice_until_;

@@ -30,8 +30,10 @@ class HttplibServer final : public HttpServer {
           }
           response.set_content(handlers.metrics(), "text/plain; version=0.0.4; charset=utf-8");
         });
-    server_.Get("/healthz", [](const httplib::Request&, httplib::Response& response) {
-      response.set_content("ok\n", "text/plain");
+    server_.Get("/healthz", [handlers](const httplib::Request&, httplib::Response& response) {
+      const bool alive = handlers.alive();
+      response.status = alive ? httplib::OK_200 : httplib::ServiceUnavailable_503;
+      response.set_content(alive ? "ok\n" : "a device has hung\n", "text/plain");
     });
     server_.Get("/readyz", [handlers](const httplib::Request&, httplib::Response& response) {
       const bool ready = handlers.ready();

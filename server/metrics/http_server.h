@@ -19,6 +19,7 @@ class HttpServer {
     std::function<std::string()> metrics;
     std::function<bool(std::string_view authorization)> may_scrape;
     std::function<bool()> ready;
+    std::function<bool()> alive;
   };
 
   // `address` is host:port; port 0 takes a free one.

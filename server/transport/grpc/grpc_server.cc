@@ -344,9 +344,13 @@ class RunningServer final : public GrpcServer {
 
   const std::vector<std::string>& addresses() const override { return addresses_; }
 
+  void TurnUnready() override {
+    if (server_ != nullptr) server_->GetHealthCheckService()->Shutdown();
+  }
+
   void Drain(Time deadline) override {
     if (server_ == nullptr) return;
-    server_->GetHealthCheckService()->Shutdown();
+    TurnUnready();
     open_streams_.DrainAll();
     server_->Shutdown(std::chrono::system_clock::now() + (deadline - Clock::now()));
     server_.reset();

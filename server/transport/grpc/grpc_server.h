@@ -32,6 +32,8 @@ class GrpcServer {
   // With the ports that were taken.
   virtual const std::vector<std::string>& addresses() const = 0;
 
+  // Health checks say NOT_SERVING from now on, but calls are still taken.
+  virtual void TurnUnready() = 0;
   // Refuses new calls and returns when the others are answered. At `deadline` it cancels them.
   virtual void Drain(Time deadline) = 0;
 };

@@ -11,6 +11,7 @@
 
 #include "tests/kernels/amd/emulator/registry.h"
 #include "tests/kernels/amd/stand_in/code_object.h"
+#include "tests/kernels/amd/stand_in/faults.h"
 #include "tests/kernels/amd/stand_in/machine.h"
 
 namespace sidewarp::kernels::hip::abi {
@@ -57,6 +58,8 @@ class Reach {
 
 void Execute(const Function& function, int blocks, const ArgumentBuffer& argument) {
   testing::stand_in::Gpu& gpu = TheMachine().gpus[function.device];
+  testing::stand_in::WaitOutFault("hang", function.device);
+  if (testing::stand_in::HasFault("fail", function.device)) gpu.failed = true;
   if (gpu.failed) return;
   const absl::Status status = testing::amd::Run(
       *function.emulated, blocks, &argument, /*probe=*/nullptr, Reach(function.device, argument));
@@ -131,6 +134,7 @@ Error hipModuleLaunchKernel(Function* function, unsigned blocks_x, unsigned bloc
       bytes > sizeof(ArgumentBuffer)) {
     return Error::kInvalidValue;
   }
+  testing::stand_in::WaitOutFault("block", function->device);
   auto argument = std::make_unique<ArgumentBuffer>();
   std::memcpy(argument->bytes, extra[1], bytes);
   used.queue.Add([function = *function, blocks_x, argument = std::move(argument)] {
