@@ -10,16 +10,16 @@
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "grpcpp/support/message_allocator.h"
 #include "health.pb.h"
 #include "server/base/host_port.h"
 #include "server/security/socket_mode.h"
 #include "server/transport/admin.h"
 #include "server/transport/cache_admin.h"
+#include "server/transport/grpc/call_stream.h"
 #include "server/transport/grpc/credentials.h"
 #include "server/transport/grpc/reactors.h"
+#include "server/transport/grpc/unary_call.h"
 #include "server/transport/pending_call.h"
-#include "sidewarp/arena_message.h"
 #include "sidewarp/mutex.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/unix_socket.h"
@@ -33,73 +33,6 @@ using grpc::ServerUnaryReactor;
 
 // gRPC holds a whole message before we can admit it. Larger tensors go through HoldBuffer.
 constexpr int kMaxRequestBytes = 64 << 20;
-
-ServerUnaryReactor* FinishNow(CallbackServerContext* rpc, const absl::Status& status) {
-  ServerUnaryReactor* reactor = rpc->DefaultReactor();
-  reactor->Finish(ToGrpc(status));
-  return reactor;
-}
-
-// It goes without a reactor of its own, whose OnDone would cost each call a change of thread.
-template <class Response>
-class UnaryCall final : public PendingCall {
- public:
-  UnaryCall(const RpcContext& context, const CallbackServerContext& rpc,
-            ServerUnaryReactor* reactor, Response& response)
-      : PendingCall(context.services),
-        replies_(context.replies),
-        rpc_(rpc),
-        reactor_(*reactor),
-        response_(response) {}
-
-  bool cancelled() const override { return rpc_.IsCancelled(); }
-
-  void AnswerAndDelete() {
-    reactor_.Finish(ToGrpc(Reply(response_)));
-    delete this;
-  }
-
- private:
-  void OnFinished() override {
-    replies_.Post([this] { AnswerAndDelete(); });
-  }
-
-  ReplyQueue& replies_;
-  const CallbackServerContext& rpc_;
-  ServerUnaryReactor& reactor_;
-  Response& response_;
-};
-
-template <class Request, class Response>
-ServerUnaryReactor* StartUnaryCall(const RpcContext& context, CallbackServerContext& rpc,
-                                   const Request& request, Response& response) {
-  ServerUnaryReactor* reactor = rpc.DefaultReactor();
-  auto* call = new UnaryCall(context, rpc, reactor, response);
-  call->Admit(request, {.buffers = context.services.buffers},
-              DeadlineAfter(Clock::now(), rpc.deadline() - std::chrono::system_clock::now()));
-  if (call->SubmitAndStay()) call->AnswerAndDelete();
-  return reactor;
-}
-
-// Puts a unary call's messages in an arena.
-template <class Request, class Response>
-class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
- public:
-  grpc::MessageHolder<Request, Response>* AllocateMessages() override { return new Holder; }
-
- private:
-  class Holder final : public grpc::MessageHolder<Request, Response> {
-   public:
-    Holder() {
-      this->set_request(request_.get());
-      this->set_response(google::protobuf::Arena::Create<Response>(request_->GetArena()));
-    }
-    void Release() override { delete this; }
-
-   private:
-    ArenaMessage<Request> request_;
-  };
-};
 
 // The calls that switch or export models block, so they stay synchronous and get threads of their
 // own.
@@ -313,6 +246,9 @@ class RunningServer final : public GrpcServer {
     grpc::ServerBuilder builder;
     Configure(options, builder);
     builder.RegisterService(&service_);
+    for (const ServiceMaker& make : options.other_services) {
+      builder.RegisterService(other_services_.emplace_back(make(context_)).get());
+    }
     std::vector<HostPort> bound(addresses_.size());
     std::vector<std::string> socket_paths;
     for (size_t i = 0; i < addresses_.size(); ++i) {
@@ -364,6 +300,7 @@ class RunningServer final : public GrpcServer {
   const RpcContext context_;
   Service service_{context_};
   Credentials credentials_;
+  std::vector<std::shared_ptr<grpc::Service>> other_services_;
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -2,6 +2,7 @@
 #ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_GRPC_SERVER_H_
 #define SIDEWARP_SERVER_TRANSPORT_GRPC_GRPC_SERVER_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,14 +12,22 @@
 #include "server/security/options.h"
 #include "server/transport/services.h"
 
+namespace grpc {
+class Service;
+}  // namespace grpc
+
 namespace sidewarp::server {
+
+struct RpcContext;
+using ServiceMaker = std::function<std::shared_ptr<grpc::Service>(const RpcContext&)>;
 
 struct GrpcOptions {
   // Each is host:port, where port 0 takes a free one, or unix:PATH.
   std::vector<std::string> addresses = {"127.0.0.1:7410"};
   std::string advertise;  // host:port, or empty to take it from `addresses`.
   bool allow_cuda_ipc = false;
-  Duration max_connection_age{0};  // 0 for no limit.
+  Duration max_connection_age{0};            // 0 for no limit.
+  std::vector<ServiceMaker> other_services;  // Served beside sidewarp.v1, on the same ports.
 };
 
 class GrpcServer {

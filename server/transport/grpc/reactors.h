@@ -1,5 +1,5 @@
-// The streaming RPCs, and what all of gRPC's handlers share. It includes gRPC, so it stays inside
-// this folder.
+// The RPCs on buffers, and what all of gRPC's handlers share. It includes gRPC, so it is for the
+// files of services alone.
 #ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
 #define SIDEWARP_SERVER_TRANSPORT_GRPC_REACTORS_H_
 
@@ -32,8 +32,6 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
 inline grpc::Status StoppingStatus() { return {grpc::UNAVAILABLE, "the server is stopping"}; }
 
 // Each reactor frees itself when its RPC is done.
-grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
-    const RpcContext& context, std::shared_ptr<const Grant> grant);
 grpc::ServerWriteReactor<v1::HoldBufferResponse>* StartHoldBuffer(
     const RpcContext& context, const v1::HoldBufferRequest& request);
 grpc::ServerReadReactor<v1::WriteBufferRequest>* StartWriteBuffer(const RpcContext& context);

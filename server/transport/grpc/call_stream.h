@@ -1,9 +1,12 @@
-// The Call RPC: many calls on one stream, answered in any order.
+// Many calls on one stream, with back-pressure: the Call RPC, and those of other protocols.
+#ifndef SIDEWARP_SERVER_TRANSPORT_GRPC_CALL_STREAM_H_
+#define SIDEWARP_SERVER_TRANSPORT_GRPC_CALL_STREAM_H_
 
 #include <deque>
 #include <list>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "server/transport/grpc/reactors.h"
@@ -12,14 +15,17 @@
 #include "sidewarp/mutex.h"
 
 namespace sidewarp::server {
-namespace {
 
 // Past either, the stream is not read until answers have gone out. That bounds what a client that
 // never reads can hold.
-constexpr size_t kMaxUnanswered = 256;
-constexpr size_t kMaxUnansweredBytes = size_t{64} << 20;
+inline constexpr size_t kMaxUnanswered = 256;
+inline constexpr size_t kMaxUnansweredBytes = size_t{64} << 20;
 
-class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>,
+enum class AnswerOrder : uint8_t { kAsFinished, kAsAsked };
+
+// `Pending` is a PendingCall that admits a Request and replies with a Response.
+template <class Pending, class Request, class Response, AnswerOrder kOrder>
+class CallStream final : public grpc::ServerBidiReactor<Request, Response>,
                          public OpenStreams::Stream {
  public:
   CallStream(const RpcContext& context, std::shared_ptr<const Grant> grant)
@@ -40,15 +46,14 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
       if (ending_) return;
       call = &calls_.emplace_front(*this);
       call->position = calls_.begin();
+      if constexpr (kOrder == AnswerOrder::kAsAsked) in_line_.push_back(call);
     }
     // Outside the lock, as it may copy megabytes.
     call->Admit(*request_, {.buffers = context_.services.buffers, .grant = grant_.get()});
     {
       const MutexLock lock(mutex_);
-      if (request_->has_cancel()) {
-        for (Call& other : calls_) {
-          if (other.id() == request_->cancel().id()) other.Cancel();
-        }
+      if constexpr (std::is_same_v<Request, v1::CallRequest>) {
+        if (request_->has_cancel()) CancelCalls(request_->cancel().id());
       }
       if (broken_) call->Cancel();
       request_.Reset();
@@ -84,26 +89,40 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
   }
 
  private:
-  struct Call final : PendingCall {
-    explicit Call(CallStream& stream) : PendingCall(stream.context_.services), stream(stream) {}
+  struct Call final : Pending {
+    explicit Call(CallStream& stream) : Pending(stream.context_.services), stream(stream) {}
 
     void OnFinished() override {
       stream.context_.replies.Post([this] { Answer(); });
     }
     void Answer() {
-      Reply(response);
+      this->Reply(response);
       stream.Answer(*this);
     }
 
     CallStream& stream;
     std::list<Call>::iterator position;
     size_t held_bytes = 0;
-    v1::CallResponse response;
+    bool answered = false;
+    Response response;
   };
+
+  void CancelCalls(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (Call& call : calls_) {
+      if (call.id() == id) call.Cancel();
+    }
+  }
 
   void Answer(Call& call) {
     const MutexLock lock(mutex_);
-    answered_.push_back(&call);
+    if constexpr (kOrder == AnswerOrder::kAsFinished) {
+      answered_.push_back(&call);
+    } else {
+      call.answered = true;
+      for (; !in_line_.empty() && in_line_.front()->answered; in_line_.pop_front()) {
+        answered_.push_back(in_line_.front());
+      }
+    }
     Advance();
   }
 
@@ -127,22 +146,23 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
       writing_ = true;
       grpc::WriteOptions options;
       if (answered_.size() > 1) options.set_buffer_hint();  // The last one flushes them all.
-      StartWrite(&answered_.front()->response, options);
+      this->StartWrite(&answered_.front()->response, options);
     }
     if (!ending_ && !reading_ && calls_.size() < kMaxUnanswered &&
         held_bytes_ < kMaxUnansweredBytes) {
       reading_ = true;
-      StartRead(request_.get());
+      this->StartRead(request_.get());
     }
-    if (ending_ && calls_.empty() && !std::exchange(finished_, true)) Finish(*ending_);
+    if (ending_ && calls_.empty() && !std::exchange(finished_, true)) this->Finish(*ending_);
   }
 
   const RpcContext& context_;
   const std::shared_ptr<const Grant> grant_;  // May be null.
-  ArenaMessage<v1::CallRequest> request_;     // The one read in progress has it.
+  ArenaMessage<Request> request_;             // The one read in progress has it.
 
   Mutex mutex_;
   std::list<Call> calls_ ABSL_GUARDED_BY(mutex_);  // From being read until their answer is written.
+  std::deque<Call*> in_line_ ABSL_GUARDED_BY(mutex_);  // For kAsAsked: those not yet in answered_.
   std::deque<Call*> answered_ ABSL_GUARDED_BY(mutex_);
   size_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
@@ -152,14 +172,18 @@ class CallStream final : public grpc::ServerBidiReactor<v1::CallRequest, v1::Cal
   std::optional<grpc::Status> ending_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace
-
-grpc::ServerBidiReactor<v1::CallRequest, v1::CallResponse>* StartCallStream(
-    const RpcContext& context, std::shared_ptr<const Grant> grant) {
-  const auto stream = std::make_shared<CallStream>(context, std::move(grant));
+// The reactor frees itself when its RPC is done.
+template <class Pending = PendingCall, class Request = v1::CallRequest,
+          class Response = v1::CallResponse, AnswerOrder kOrder = AnswerOrder::kAsFinished>
+grpc::ServerBidiReactor<Request, Response>* StartCallStream(const RpcContext& context,
+                                                            std::shared_ptr<const Grant> grant) {
+  const auto stream =
+      std::make_shared<CallStream<Pending, Request, Response, kOrder>>(context, std::move(grant));
   stream->Begin();
   context.open_streams.Add(stream);
   return stream.get();
 }
 
 }  // namespace sidewarp::server
+
+#endif  // SIDEWARP_SERVER_TRANSPORT_GRPC_CALL_STREAM_H_
