@@ -18,5 +18,5 @@ target_compile_options(sidewarp_config PRIVATE -O1)
 add_executable(sidewarp-server main.cc self_test.cc server.cc)
 target_link_libraries(sidewarp-server PRIVATE
   sidewarp_config sidewarp_grpc_transport sidewarp_http sidewarp_lane_transport sidewarp_storage
-  sidewarp_self_test absl::log_initialize)
+  sidewarp_oip_transport sidewarp_self_test absl::log_initialize)
 install(TARGETS sidewarp-server)

@@ -13,6 +13,7 @@
 #include "server/security/tls_files.h"
 #include "server/storage/data_folder.h"
 #include "server/transport/messages.h"
+#include "server/transport/oip/service.h"
 #include "sidewarp/host_limits.h"
 #include "sidewarp/lane_layout.h"
 #include "sidewarp/status_macros.h"
@@ -183,7 +184,10 @@ absl::Status Server::OpenTransports() {
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });
   metrics_->AddGauge("sidewarp_lane_bytes", "Memory shared with lane clients.", {},
                      [this] { return lanes_->bytes(); });
-  SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(config_.grpc, config_.security, *services_));
+  GrpcOptions grpc_options = config_.grpc;
+  grpc_options.other_services.push_back(oip::InferenceService(
+      {.live = [] { return true; }, .ready = [this] { return ready_ && AnyDeviceWorks(); }}));
+  SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(grpc_options, config_.security, *services_));
   return absl::OkStatus();
 }
 

@@ -57,6 +57,11 @@ environment() {
         "$prefix/bin/python" -m pip install --no-deps \
           --requirement "toolchain/$name-pip-no-deps.txt" || exit
       fi
+      # Programs that may need a newer glibc than the host's, and run on the environment's sysroot.
+      if [[ -e toolchain/$name-pip-on-sysroot.txt ]]; then
+        "$prefix/bin/python" -m pip install --no-deps --platform manylinux_2_38_x86_64 \
+          --target "$prefix/on-sysroot" --requirement "toolchain/$name-pip-on-sysroot.txt" || exit
+      fi
       touch "$prefix/.complete"
     ) 9>"$prefix.lock" >&2 || die "could not make the $name environment"
   fi

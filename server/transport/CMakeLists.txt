@@ -6,3 +6,4 @@ target_compile_definitions(sidewarp_transport PRIVATE SIDEWARP_VERSION="${PROJEC
 
 add_subdirectory(grpc)
 add_subdirectory(lane)
+add_subdirectory(oip)

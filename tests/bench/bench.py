@@ -17,6 +17,7 @@ import dlrm_bench
 import lookup_bench
 import model_bench
 import served_bench
+import triton_bench
 import update_bench
 from harness import Harness
 from report import print_table
@@ -35,6 +36,7 @@ _PARTS = (
     "models",
     "dlrm",
     "idle",
+    "triton",  # Only if it is named, since Triton must be installed for it.
 )
 
 
@@ -72,9 +74,13 @@ def main():
             "models": ("Loading models", lambda: model_bench.rows(*own_server)),
             "dlrm": ("DLRM-DCNv2's tables, served", lambda: dlrm_bench.rows(*own_server)),
             "idle": ("An idle server on the CPU", served.idle_rows),
+            "triton": (
+                "Beside Triton, on the CPU",
+                lambda: triton_bench.rows(args.build / "bin", args.seconds),
+            ),
         }
         rows = []
-        for part in args.parts or _PARTS:
+        for part in args.parts or [name for name in _PARTS if name != "triton"]:
             title, measure = parts[part]
             rows += print_table(title, measure())
             torch.cuda.empty_cache()

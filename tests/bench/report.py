@@ -1,7 +1,10 @@
-"""The table that every benchmark prints."""
+"""How benchmarks take their figures, and the table that they print."""
 
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -28,3 +31,9 @@ def print_table(title: str, rows: Iterable[Row]) -> list[Row]:
         print(f"{row.case:<50}{row.unit:<10}{figures}  {row.peer_name}", flush=True)
         printed.append(row)
     return printed
+
+
+def alternate(*measures):
+    """The median of each, taking turns so that a drift of the machine hits all alike."""
+    turns = [[measure() for measure in measures] for _ in range(TURNS)]
+    return [statistics.median(figures) for figures in zip(*turns, strict=True)]

@@ -10,10 +10,9 @@ import time
 import decode_served_bench
 import python_served_bench
 import torch
-from report import Row
+from report import TURNS, Row, alternate
 from support.server import Server
 
-_TURNS = 3
 # What the small lookup sends and gets back: int32 ids and lengths, and fp16 sums.
 _SMALL_LOOKUP_BYTES = ("--request-bytes", 26 * 21 * 4, "--reply-bytes", 26 * 128 * 2)
 # 192 MiB in and 64 MiB out, with little arithmetic.
@@ -33,7 +32,7 @@ class Served(contextlib.ExitStack):
     def grpc_rows(self):
         for transport in ("unary", "stream"):
             many = functools.partial(self._run, self._server, transport, "--clients", 64)
-            ours, empty, same_bytes = _alternate(
+            ours, empty, same_bytes = alternate(
                 lambda many=many: many(workload=self._small_lookup)["calls_per_second"],
                 lambda many=many: many(workload=("ping",))["calls_per_second"],
                 lambda many=many: many(workload=("ping", *_SMALL_LOOKUP_BYTES))["calls_per_second"],
@@ -41,7 +40,7 @@ class Served(contextlib.ExitStack):
             case = f"small lookups, 64 {transport} clients"
             yield Row(case, "calls/s", ours, "empty calls", empty)
             yield Row(case, "calls/s", ours, "calls that only carry the same bytes", same_bytes)
-        ours, pieces = _alternate(
+        ours, pieces = alternate(
             lambda: self._run(self._server, "stream", workload=_LARGE_CALL)["gb_per_second"],
             lambda: self._run(
                 self._server,
@@ -54,8 +53,8 @@ class Served(contextlib.ExitStack):
 
     def lane_rows(self):
         lookups = functools.partial(self._run, transport="lane", workload=self._small_lookup)
-        alone = sorted((lookups(self._server) for _ in range(_TURNS)), key=lambda r: r["p50_us"])
-        p50, p99 = alone[_TURNS // 2]["p50_us"], alone[_TURNS // 2]["p99_us"]
+        alone = sorted((lookups(self._server) for _ in range(TURNS)), key=lambda r: r["p50_us"])
+        p50, p99 = alone[TURNS // 2]["p50_us"], alone[TURNS // 2]["p99_us"]
         if self._on_gpu:
             floor = "two processes and one kernel", self._floor_micros()
         else:
@@ -70,12 +69,12 @@ class Served(contextlib.ExitStack):
             ]
 
         with self._start("--max-batch-requests", 1, "--host-memory", "256MiB") as unfused:
-            rates = _alternate(lambda: pipelined(self._server), lambda: pipelined(unfused))
+            rates = alternate(lambda: pipelined(self._server), lambda: pipelined(unfused))
         yield Row(
             "small lookups, 8 clients with 32 in flight", "calls/s", rates[0], "unfused", rates[1]
         )
         if self._on_gpu:
-            ours, copies = _alternate(
+            ours, copies = alternate(
                 lambda: self._run(self._server, "lane", workload=_LARGE_CALL)["gb_per_second"],
                 self._pinned_gb_per_second,
             )
@@ -137,9 +136,3 @@ class Served(contextlib.ExitStack):
             torch.cuda.synchronize()
             seconds.append(time.perf_counter() - start)
         return sum(_LARGE_CALL_BYTES) / statistics.median(seconds) / 1e9
-
-
-def _alternate(*measures):
-    """The median of each, taking turns so that a drift of the machine hits all alike."""
-    turns = [[measure() for measure in measures] for _ in range(_TURNS)]
-    return [statistics.median(figures) for figures in zip(*turns, strict=True)]

@@ -70,7 +70,7 @@ def wait_until(condition, seconds=20):
     return value
 
 
-def _lasting_port():
+def lasting_port():
     """A free one below those that Linux hands out, so that nothing takes it during a restart."""
     while True:
         port = random.SystemRandom().randrange(16384, 32768)
@@ -104,7 +104,7 @@ class Server:
     def __init__(self, *flags, devices="cpu", env=None, programs=BIN_DIR):
         # Not under pytest's folder, whose paths are too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="sidewarp-"))
-        self.address = f"127.0.0.1:{_lasting_port()}"
+        self.address = f"127.0.0.1:{lasting_port()}"
         self.unix_address = f"unix:{self.folder}/s"
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
         self._program = programs / "sidewarp-server"
