@@ -120,12 +120,14 @@ Work CountWork(const FeatureList& features, const kernels::LookupProblem& proble
                size_t out_bytes) {
   Work work = {.memory_bytes = static_cast<double>(out_bytes), .ids = problem.id_count};
   const int64_t* first_bag = problem.host_offsets.data();
-  const double* row_cost = features.row_costs.data();
+  const Work* row_cost = features.row_costs.data();
   for (const kernels::LookupFeature& feature : problem.features) {
     const int64_t* end = first_bag + feature.BagCount(problem.batch);
     const auto ids = static_cast<double>(*end - *first_bag);
     work.flops += ids * feature.table.dim;
-    work.memory_bytes += ids * *row_cost++;
+    work.memory_bytes += ids * row_cost->memory_bytes;
+    work.surcharge_bytes += ids * row_cost->surcharge_bytes;
+    ++row_cost;
     first_bag = end;
   }
   return work;

@@ -40,8 +40,9 @@ absl::Status AddFeature(const Model& model, Table& table, Pooling pooling, Featu
                    ", which has no keys; pooling count is for keyed tables");
   }
   const bool remote = feature.table.in_host_memory && !model.member->info().is_host;
-  list.row_costs.push_back(static_cast<double>(feature.table.row_bytes()) *
-                           (remote ? kHostRowCost : 1));
+  const auto row_bytes = static_cast<double>(feature.table.row_bytes());
+  list.row_costs.push_back(
+      {.memory_bytes = row_bytes, .surcharge_bytes = remote ? row_bytes * (kHostRowCost - 1) : 0});
   list.features.push_back(feature);
   list.tables.push_back(&table);
   return absl::OkStatus();

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/lookup.h"
 #include "server/embedding/model.h"
+#include "server/engine/job.h"
 
 namespace sidewarp::server::embedding {
 
@@ -22,7 +23,7 @@ static_assert(static_cast<int>(Pooling::kNone) == static_cast<int>(kernels::Pool
 struct FeatureList {
   std::vector<kernels::LookupFeature> features;
   std::vector<Table*> tables;
-  std::vector<double> row_costs;  // As bytes of device memory that would take as long to read.
+  std::vector<Work> row_costs;  // Of reading one row.
   bool pooled = true;
   bool has_counts = false;
   int64_t width = 0;  // Of a row of the result.

@@ -91,7 +91,9 @@ absl::Status UpdateJob::Reserve(UpdateRequest& request) {
   }
   problem_.grads = workspace.device(grads);
   work = CountWork(*features_, problem_.lookup, grads_bytes);
-  work.memory_bytes *= 2;  // Rows are written too.
+  // Rows are written too.
+  work.memory_bytes += work.memory_bytes - static_cast<double>(grads_bytes);
+  work.surcharge_bytes *= 2;
   return absl::OkStatus();
 }
 

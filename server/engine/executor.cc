@@ -24,8 +24,9 @@ constexpr Duration kMostGuestLoad = std::chrono::microseconds(40);
 
 Duration EstimateCost(const Work& work, const kernels::DeviceInfo& info) {
   constexpr Duration kPerRequest = std::chrono::microseconds(1);
+  const double bytes = work.memory_bytes + work.surcharge_bytes;
   const std::chrono::duration<double> seconds(
-      std::max(work.flops / info.flops_per_second, work.memory_bytes / info.bytes_per_second));
+      std::max(work.flops / info.flops_per_second, bytes / info.bytes_per_second));
   // Capped, so that sums of costs cannot overflow.
   return kPerRequest + std::chrono::duration_cast<Duration>(
                            std::min<std::chrono::duration<double>>(seconds, std::chrono::hours(1)));

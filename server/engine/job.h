@@ -24,6 +24,8 @@ class Executor;
 struct Work {
   double flops = 0;
   double memory_bytes = 0;  // The least that its kernel must read and write.
+  // For the price alone: traffic that would take as long as slow memory or small copies add.
+  double surcharge_bytes = 0;
   int64_t tokens = 0;
   int64_t ids = 0;
 };

@@ -171,7 +171,7 @@ absl::StatusOr<std::unique_ptr<AttendJob>> AttendJob::Admit(AttendRequest& reque
   job->has_result_ = request.has_queries;
   if (step.dtype == DType::kFloat8E4M3) {
     job->kind = {.kernel = &kAttendOp};  // It has no kernel, and any address of its own will do.
-    job->work.memory_bytes = PriceCopy(format.layout, step.keys, member.info());
+    job->work = PriceCopy(format.layout, step.keys, member.info());
   } else if (job->HasWork()) {
     SW_RETURN_IF_ERROR(job->Bind(member.device->paged_attention()));
   }

@@ -26,14 +26,13 @@ TokenCopy TokenCopy::Part(int64_t first, int64_t last) const {
   return part;
 }
 
-double PriceCopy(const kernels::PageLayout& layout, int64_t tokens,
-                 const kernels::DeviceInfo& info) {
+Work PriceCopy(const kernels::PageLayout& layout, int64_t tokens, const kernels::DeviceInfo& info) {
   // On a GPU, starting each head's small copies takes far longer than their bytes do.
   constexpr double kStartSeconds = 3e-6;
   const double rows = static_cast<double>(tokens) * layout.kv_heads;
   const double starts = info.is_host ? 0 : 2 * rows / layout.page_tokens;
-  return 2 * rows * (layout.key_row_bytes + layout.value_row_bytes) +
-         starts * kStartSeconds * info.bytes_per_second;
+  return {.memory_bytes = 2 * rows * (layout.key_row_bytes + layout.value_row_bytes),
+          .surcharge_bytes = starts * kStartSeconds * info.bytes_per_second};
 }
 
 absl::Status CopyTokens(const TokenCopy& copy, kernels::Stream& stream) {

@@ -10,6 +10,7 @@
 #include "kernels/device.h"
 #include "kernels/paged_attention.h"
 #include "kernels/stream.h"
+#include "server/engine/job.h"
 #include "server/kv/cache.h"
 
 namespace sidewarp::server::kv {
@@ -37,9 +38,7 @@ struct TokenCopy {
 inline constexpr int64_t kPieceTokens = kernels::kPageTokenStep;
 constexpr int64_t PiecesOf(int64_t tokens) { return (tokens + kPieceTokens - 1) / kPieceTokens; }
 
-// The memory traffic that takes as long as copying `tokens` tokens does.
-double PriceCopy(const kernels::PageLayout& layout, int64_t tokens,
-                 const kernels::DeviceInfo& info);
+Work PriceCopy(const kernels::PageLayout& layout, int64_t tokens, const kernels::DeviceInfo& info);
 
 // It touches those tokens' dims alone, so no stale byte of a page gets out.
 absl::Status CopyTokens(const TokenCopy& copy, kernels::Stream& stream);

@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<ExportJob>> ExportJob::Admit(const ExportRequest&
   job->op = kExportOp;
   job->executor = member.executor.get();
   job->kind = {.kernel = &kExportOp};  // It has no kernel, and any address of its own will do.
-  job->work = {.memory_bytes = PriceCopy(layout, copy.end - copy.start, member.info())};
+  job->work = PriceCopy(layout, copy.end - copy.start, member.info());
   return job;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -69,7 +70,13 @@ class ShardedTimes {
 class Series {
  public:
   Series(prometheus::Registry& registry, std::string_view op, std::string_view device)
-      : registry_(registry), op_(op), device_(device) {}
+      : registry_(registry), op_(op), device_(device) {
+    for (size_t code = 1; code < errors_.size(); ++code) {
+      errors_[code] =
+          &MakeCounter("sidewarp_errors_total", "Calls that failed, by gRPC status code.",
+                       {{"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
+    }
+  }
 
   bool Is(std::string_view op, std::string_view device) const {
     return op == op_ && device == device_;
@@ -77,10 +84,7 @@ class Series {
 
   void RecordCall(absl::StatusCode code, Duration total) {
     unscraped_.Observe(Seconds(total));
-    if (code == absl::StatusCode::kOk) return;
-    MakeCounter("sidewarp_errors_total", "Calls that failed, by gRPC status code.",
-                {{"code", absl::StatusCodeToString(code)}})
-        .Increment();
+    if (code != absl::StatusCode::kOk) errors_.at(static_cast<size_t>(code))->Increment();
   }
 
   void RecordIds(const kernels::LookupReport& report) {
@@ -98,6 +102,7 @@ class Series {
     for (const auto& job : batch) {
       queue_.Observe(Seconds(job->timing.queue));
       work.flops += job->work.flops;
+      work.memory_bytes += job->work.memory_bytes;
       work.tokens += job->work.tokens;
       work.ids += job->work.ids;
       input_bytes += job->workspace.input_bytes();
@@ -108,6 +113,7 @@ class Series {
     copy_.Observe(Seconds(batch.front()->timing.copy));
     kernel_.Observe(Seconds(batch.front()->timing.kernel));
     flops_.Increment(work.flops);
+    kernel_bytes_.Increment(work.memory_bytes);
     tokens_.Increment(static_cast<double>(work.tokens));
     ids_.Increment(static_cast<double>(work.ids));
     input_bytes_.Increment(static_cast<double>(input_bytes));
@@ -130,10 +136,13 @@ class Series {
   const std::string op_;
   const std::string device_;
   ShardedTimes unscraped_;
+  std::array<Counter*, static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1> errors_ = {};
 
   Counter& requests_ = MakeCounter("sidewarp_requests_total", "Calls answered, failed ones too.");
   Counter& launches_ = MakeCounter("sidewarp_launches_total", "Kernel launches.");
   Counter& flops_ = MakeCounter("sidewarp_flops_total", "Floating-point operations asked for.");
+  Counter& kernel_bytes_ =
+      MakeCounter("sidewarp_kernel_bytes_total", "Bytes that kernels had to read and write.");
   Counter& tokens_ = MakeCounter("sidewarp_tokens_total", "Query tokens attended.");
   Counter& ids_ = MakeCounter("sidewarp_ids_total", "Ids looked up or written.");
   Counter& unknown_ids_ =
@@ -175,6 +184,12 @@ Metrics::Metrics(std::span<const std::string_view> ops, std::span<const std::str
       state_->series.emplace_back(state_->registry, op, device);
     state_->series.emplace_back(state_->registry, op, kNoDevice);
   }
+  prometheus::BuildGauge()
+      .Name("sidewarp_start_time_seconds")
+      .Help("When the server started, since the Unix epoch.")
+      .Register(state_->registry)
+      .Add({})
+      .Set(Seconds(std::chrono::system_clock::now().time_since_epoch()));
 }
 
 Metrics::~Metrics() = default;

@@ -4,7 +4,7 @@ groups:
   - name: sidewarp
     rules:
       - alert: SidewarpDown
-        expr: up == 0 and last_over_time(sidewarp_start_time_seconds[1d])
+        expr: last_over_time(sidewarp_start_time_seconds[1d]) and up == 0
         for: 2m
         labels: {severity: critical}
         annotations:
