@@ -110,11 +110,12 @@ void Serve(const Services& services, const std::shared_ptr<Buffer>& memory) {
   Mutex mutex;
   std::condition_variable changed;
   std::vector<Lane::Call*> finished;
-  Lane lane(services, std::make_shared<FileDescriptor>(), memory, [&](Lane::Call& call) {
-    const MutexLock lock(mutex);
-    finished.push_back(&call);
-    changed.notify_one();
-  });
+  Lane lane(services, std::make_shared<FileDescriptor>(), memory, /*grant=*/nullptr,
+            [&](Lane::Call& call) {
+              const MutexLock lock(mutex);
+              finished.push_back(&call);
+              changed.notify_one();
+            });
   // A call's output may land on the ring and make more requests, so the rounds are bounded.
   for (int round = 0; round < 4 && lane.ReadRequests([&] { return round % 2 == 1; }); ++round) {
     while (!lane.idle()) {
