@@ -84,11 +84,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   SW_RETURN_IF_ERROR(server->OpenPool());
   // Before the models, so that a long load is seen to be alive.
   if (config.metrics_address != "off") {
-    auto http = HttpServer::Start(
-        config.metrics_address, {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
-                                 .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
-                                 .ready = [&s = *server] { return s.ready_ && s.AnyDeviceWorks(); },
-                                 .alive = [&s = *server] { return !s.watchdog_->any_hung(); }});
+    auto http = HttpServer::Start(config.metrics_address,
+                                  {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
+                                   .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
+                                   .ready = std::bind_front(&Server::IsReady, server.get()),
+                                   .alive = std::bind_front(&Server::IsAlive, server.get())});
     SW_RETURN_IF_ERROR(InContext("--metrics", http.status()));
     server->http_ = *std::move(http);
   }
@@ -186,7 +186,7 @@ absl::Status Server::OpenTransports() {
                      [this] { return lanes_->bytes(); });
   GrpcOptions grpc_options = config_.grpc;
   grpc_options.other_services.push_back(oip::InferenceService(
-      {.live = [] { return true; }, .ready = [this] { return ready_ && AnyDeviceWorks(); }}));
+      {.live = [this] { return IsAlive(); }, .ready = [this] { return IsReady(); }}));
   SW_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(grpc_options, config_.security, *services_));
   return absl::OkStatus();
 }

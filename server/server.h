@@ -45,6 +45,9 @@ class Server final : private ExecutorObserver {
   Server(const Config& config, std::function<void()> on_last_device_failed);
 
   absl::Status OpenSecurity();
+  bool IsReady() const { return ready_ && AnyDeviceWorks(); }
+  bool IsAlive() const { return !watchdog_->any_hung(); }
+
   absl::Status OpenPool();
   absl::Status OpenModelStore();
   absl::Status LoadModels();

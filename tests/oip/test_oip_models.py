@@ -1,9 +1,12 @@
 """What the server says of itself and its models."""
 
+import signal
+
 import numpy as np
 from sidewarp.v1 import embedding_pb2, tensor_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, put_random_tables, random_qkv
+from support.server import wait_until
 from support.triton_calls import infer, inputs_of, refused_with, triton
 
 ROW_7 = np.int64([[[7]]])
@@ -104,3 +107,13 @@ def test_what_names_paths_or_memory_is_not_served(client):
         client.load_model("shop")
     with refused_with("UNIMPLEMENTED"):
         client.get_system_shared_memory_status()
+
+
+def test_a_server_that_will_stop_is_live_but_not_ready(start_server):
+    server = start_server("--drain-delay-seconds", 600)
+    with triton.InferenceServerClient(server.address) as client:
+        assert client.is_server_ready()
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: not client.is_server_ready())
+        assert client.is_server_live()
+    server.stop(signal.SIGKILL)
