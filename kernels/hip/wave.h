@@ -31,7 +31,15 @@ struct WordsOf<Vector<T, kCount>> {
 template <class T>
 using GlobalWords = __attribute__((address_space(1))) typename WordsOf<T>::Type;
 
-SW_WAVE_FN int ThreadIndex() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+SW_WAVE_FN int ThreadIndex() {
+  auto index = static_cast<int>(__builtin_amdgcn_workitem_id_x());
+#ifdef SW_HIP_FRESH_THREAD_INDEX
+  // What follows from it is then worked out where it is used, and holds no register until there.
+  asm volatile("" : "+v"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+#endif
+  return index;
+}
 SW_WAVE_FN int BlockIndex() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
 
 // Neither instruction is a fence by itself.

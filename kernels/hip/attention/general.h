@@ -58,6 +58,8 @@ class GeneralWave {
   static constexpr int kStepKeys = kType == DType::kFloat32 || kDim > 128 ? 16 : 32;
   static constexpr int kParts = kStepKeys / kMfmaSide;
   static constexpr int kLaneDims = Values<kStored, kDim>::kLaneDims;
+  // The widest rows leave registers for a step's keys or its values, but not for both.
+  static constexpr bool kLoadsTogether = SizeOf(kType) * kDim <= 512;
 
   struct Tokens {
     RegisterTile<kStored, kStepKeys, kDim> keys;
@@ -71,18 +73,31 @@ class GeneralWave {
     });
   }
 
-  template <bool kMultiple>
-  SW_WAVE_FN Tokens LoadTokens(const TokenRows& keys, const TokenRows& values) const {
+  template <bool kKeys, bool kValues, bool kMultiple>
+  SW_WAVE_FN void LoadTokens(const TokenRows& keys, const TokenRows& values, Tokens& tokens) const {
     const int head_dim = work_.request.head_dim, value_dim = work_.request.value_dim;
-    Tokens tokens;
-    tokens.keys = RegisterTile<kStored, kStepKeys, kDim>::From([&](int row, int dim) {
-      return LoadDims<kStored, kPieceElements, kMultiple>(keys.Row(row), dim, head_dim);
-    });
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      tokens.values[part] = LoadValues<kMultiple>(values, part * kMfmaSide, value_dim);
+    if constexpr (kKeys) {
+      tokens.keys = RegisterTile<kStored, kStepKeys, kDim>::From([&](int row, int dim) {
+        return LoadDims<kStored, kPieceElements, kMultiple>(keys.Row(row), dim, head_dim);
+      });
     }
-    return tokens;
+    if constexpr (kValues) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        tokens.values[part] = LoadValues<kMultiple>(values, part * kMfmaSide, value_dim);
+      }
+    }
+  }
+
+  template <bool kKeys, bool kValues>
+  SW_WAVE_FN void Load(int key, Tokens& tokens) const {
+    const TokenRows keys = cache_.Keys(key), values = cache_.Values(key);
+    const Request& request = work_.request;
+    if (request.head_dim % kPieceElements == 0 && request.value_dim % kLaneDims == 0) {
+      LoadTokens<kKeys, kValues, true>(keys, values, tokens);
+    } else {
+      LoadTokens<kKeys, kValues, false>(keys, values, tokens);
+    }
   }
 
   SW_WAVE_FN static Values<kType, kDim> Widened(const Values<kStored, kDim>& stored) {
@@ -111,14 +126,11 @@ class GeneralWave {
   }
 
   SW_WAVE_FN void Step(int key, bool hides) {
-    const TokenRows keys = cache_.Keys(key), values = cache_.Values(key);
-    const Request& request = work_.request;
-    const Tokens stored =
-        request.head_dim % kPieceElements == 0 && request.value_dim % kLaneDims == 0
-            ? LoadTokens<true>(keys, values)
-            : LoadTokens<false>(keys, values);
+    Tokens stored;
+    Load</*kKeys=*/true, kLoadsTogether>(key, stored);
     Scores<kStepKeys> scores;
     AddProduct(Widened(stored.keys), queries_, scores);
+    if constexpr (!kLoadsTogether) Load</*kKeys=*/false, true>(key, stored);
     Adjust(work_, row_, key, scores);
     if (hides) MaskAndHide(key, scores);
     Fragment<kType> weights[kParts];

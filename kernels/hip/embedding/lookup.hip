@@ -1,4 +1,5 @@
 // The kernels of kernels/wave/lookup, on AMD GPUs.
+#define SW_HIP_FRESH_THREAD_INDEX  // Without it, PoolBags spills on gfx90a.
 #include "kernels/hip/primitives.h"
 // The primitives come before the kernels that are written on them.
 #include "kernels/wave/lookup/block.h"

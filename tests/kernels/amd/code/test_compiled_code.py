@@ -8,7 +8,7 @@ from support.amd_wait_states import find_hazards
 
 LDS_BYTES = {"gfx90a": 64 << 10, "gfx942": 64 << 10, "gfx950": 160 << 10}
 SIMD_REGISTERS = 512  # For each lane, accumulation registers included.
-# It has a SIMD to itself, and may move values to its accumulation registers.
+# It has a SIMD to itself.
 WIDEST = "attend_general_float32_256"
 
 Kernels = dict[str, Kernel]
@@ -50,10 +50,8 @@ def test_a_prompts_softmax_has_a_phase_to_itself(kernels: Kernels) -> None:
 def test_the_main_kernels_keep_everything_in_registers(kernels: Kernels) -> None:
     for kernel in named(kernels, "attend", "append", "merge", "matmul", "PoolBags"):
         assert kernel.notes["private_segment_fixed_size"] == 0, kernel.name
-        assert kernel.notes["vgpr_spill_count"] == 0 or kernel.name == WIDEST, kernel.name
-        # On gfx90a the lookup keeps two scalar registers in the lanes of a vector one.
-        allowed = 2 if (kernel.name, kernel.architecture) == ("PoolBags", "gfx90a") else 0
-        assert kernel.notes["sgpr_spill_count"] <= allowed, kernel.name
+        assert kernel.notes["vgpr_spill_count"] == 0, kernel.name
+        assert kernel.notes["sgpr_spill_count"] == 0, kernel.name
 
 
 def test_attention_never_loads_through_a_flat_address(kernels: Kernels) -> None:
