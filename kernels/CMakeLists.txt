@@ -1,6 +1,6 @@
 sidewarp_library(sidewarp_kernel_interface
-  SOURCES allocation.cc blocking_runner.cc key_map.cc page_layout.cc plan_buffer.cc row_cache.cc
-          row_codec.cc self_check.cc table_rows.cc update_layout.cc
+  SOURCES allocation.cc attention_planning.cc blocking_runner.cc key_map.cc page_layout.cc
+          plan_buffer.cc row_cache.cc row_codec.cc self_check.cc table_rows.cc update_layout.cc
   PUBLIC sidewarp_common)
 
 add_subdirectory(cpu)

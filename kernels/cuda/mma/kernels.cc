@@ -1,101 +1,36 @@
 #include "kernels/cuda/mma/kernels.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "kernels/attention_planning.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::mma {
 namespace {
 
-static_assert(kMaxCachedTokens <= kMaxCount);
-
-absl::Status CheckAtMost(std::string_view field, int64_t value, int64_t most) {
-  if (value <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(field, " is ", value, "; the cuda backend takes at most ", most));
-}
-
-absl::Status CheckCounts(const AttentionProblem& problem) {
-  const int64_t batch = problem.packed() ? 1 : problem.batch;
-  SW_RETURN_IF_ERROR(CheckAtMost("keys", problem.keys, kMaxCount));
-  SW_RETURN_IF_ERROR(CheckAtMost("queries", problem.queries, kMaxCount));
-  SW_RETURN_IF_ERROR(CheckAtMost("batch", batch, kMaxCount));
-  SW_RETURN_IF_ERROR(CheckAtMost("batch x queries", batch * problem.queries, kMaxCount));
-  return CheckAtMost("batch x queries x heads", batch * problem.queries * problem.heads, kMaxCount);
-}
-
 // Decodes are a class apart, so that they never wait in one launch with a prompt.
 uint32_t ClassFor(const AttentionProblem& problem, DType stored) {
-  int64_t queries = problem.packed() ? 0 : problem.queries;
-  for (size_t i = 1; i < problem.query_starts.size(); ++i) {
-    queries = std::max(queries, problem.query_starts[i] - problem.query_starts[i - 1]);
-  }
-  return TilingFor(stored, std::max(problem.head_dim, problem.value_dim),
-                   queries * (problem.heads / problem.kv_heads));
-}
-
-Strided InBytes(const void* data, DType dtype, int64_t sequence, int64_t token, int64_t head) {
-  const auto size = static_cast<int64_t>(SizeOf(dtype));
-  return {static_cast<std::byte*>(const_cast<void*>(data)), sequence * size, token * size,
-          head * size};
-}
-
-template <class Pointer>
-Strided InBytes(const HeadTensor<Pointer>& tensor, DType dtype) {
-  return InBytes(tensor.data, dtype, tensor.batch_stride, tensor.token_stride, tensor.head_stride);
+  return TilingFor(stored, std::max(problem.head_dim, problem.value_dim), MostRows(problem));
 }
 
 // What holds for all sequences of a problem.
 Segment DescribeProblem(const AttentionProblem& problem) {
-  const AttentionMask mask = problem.mask.value_or(AttentionMask{});
-  return {{.scale = problem.scale, .key_scale = 1, .value_scale = problem.value_scale},
-          {.kv_heads = Divisor::Of(problem.kv_heads),
-           .group = Divisor::Of(problem.heads / problem.kv_heads),
-           .head_dim = problem.head_dim,
-           .value_dim = problem.value_dim,
-           .softcap = problem.softcap,
-           .q = InBytes(problem.q, problem.dtype),
-           .k = InBytes(problem.k, problem.dtype),
-           .v = InBytes(problem.v, problem.dtype),
-           .out = InBytes(problem.out, problem.out_dtype()),
-           .lse = InBytes(problem.lse, DType::kFloat32, problem.heads * problem.queries, 1,
-                          problem.queries),
-           .mask = InBytes(mask.data, mask.dtype, mask.batch_stride, mask.query_stride,
-                           mask.head_stride),
-           .mask_key_stride = mask.key_stride * static_cast<int64_t>(SizeOf(mask.dtype)),
-           .alibi_slopes = problem.alibi_slopes.value_or(nullptr),
-           .sinks = problem.sinks.value_or(nullptr),
-           .dtype = problem.dtype,
-           .stored_dtype = problem.dtype,
-           .out_dtype = problem.out_dtype(),
-           .mask_dtype = mask.dtype,
-           .round_mode = problem.round_mode}};
+  Segment segment = {{.scale = problem.scale, .key_scale = 1, .value_scale = problem.value_scale},
+                     ProblemFieldsOf<ProblemFields>(problem)};
+  segment.stored_dtype = problem.dtype;
+  return segment;
 }
 
-void SetLengths(const AttentionProblem& problem, int64_t queries, int64_t keys, Segment& segment) {
-  segment.queries = static_cast<int32_t>(queries);
-  segment.keys = segment.stored_keys = static_cast<int32_t>(keys);
-  segment.position = problem.q_offset.value_or(keys - queries);
-  const auto near = [&](int64_t key) {
-    return static_cast<int32_t>(std::clamp(key, -queries, keys));
-  };
-  segment.window = {
-      near(problem.window_left ? segment.position - *problem.window_left : -queries),
-      near(problem.window_right ? segment.position + *problem.window_right + 1 : keys)};
-}
-
-// One sequence of a packed problem, whose keys follow `cached` others.
 Segment DescribeSequence(const AttentionProblem& problem, Segment segment, size_t sequence,
                          int64_t cached) {
-  const int64_t first_query = problem.query_starts[sequence];
-  const int64_t first_key = problem.key_starts[sequence];
-  SetLengths(problem, problem.query_starts[sequence + 1] - first_query,
-             cached + problem.key_starts[sequence + 1] - first_key, segment);
-  segment.first_query = static_cast<int32_t>(first_query);
-  segment.first_key = static_cast<int32_t>(first_key);
+  const SequenceExtent extent = ExtentOf(problem, sequence, cached);
+  segment.queries = extent.queries;
+  segment.keys = segment.stored_keys = extent.keys;
+  segment.first_query = extent.first_query;
+  segment.first_key = extent.first_key;
+  segment.position = extent.position;
+  segment.window = extent.window;
   return segment;
 }
 
@@ -113,7 +48,7 @@ class MmaAttention final : public AttentionKernel {
   explicit MmaAttention(Backend backend) : planner_(std::move(backend)) {}
 
   absl::Status Check(const AttentionProblem& problem) const override {
-    return CheckCounts(problem);
+    return CheckCounts("cuda", problem);
   }
 
   uint32_t ClassOf(const AttentionProblem& problem) const override {
@@ -141,8 +76,8 @@ class MmaAttention final : public AttentionKernel {
           planner_.Add(DescribeSequence(*problem, segment, i, 0));
         }
       } else {
-        SetLengths(*problem, problem->queries, problem->keys, segment);
-        planner_.Add(segment, static_cast<int32_t>(problem->batch));
+        planner_.Add(DescribeSequence(*problem, segment, 0, 0),
+                     static_cast<int32_t>(problem->batch));
       }
       planner_.EndProblem(0, problem->kv_heads);
     }
@@ -162,9 +97,7 @@ class MmaPagedAttention final : public PagedAttentionKernel {
   explicit MmaPagedAttention(Backend backend) : planner_(std::move(backend)) {}
 
   absl::Status Check(const PagedAttentionProblem& problem) const override {
-    SW_RETURN_IF_ERROR(CheckCounts(problem.step));
-    return CheckAtMost("new tokens x kv_heads", problem.step.keys * problem.step.kv_heads,
-                       kMaxCount);
+    return CheckCounts("cuda", problem);
   }
 
   uint32_t ClassOf(const PagedAttentionProblem& problem) const override {

@@ -1,43 +1,22 @@
 // What the host tells the GPU about one launch of the mma.sync attention kernel.
 #ifndef SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
 #define SIDEWARP_KERNELS_CUDA_MMA_PLAN_H_
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cuda/mma/divisor.h"
+#include "kernels/attention_plan.h"
+#include "kernels/divisor.h"
 #include "kernels/finish_signal.h"
 #include "sidewarp/dtype.h"
 #include "sidewarp/narrow_float.h"
 
 namespace sidewarp::kernels::mma {
 
-// Bounds a sequence's keys and rows, and a launch's blocks, so that sums of two fit 32 bits.
-inline constexpr int32_t kMaxCount = 1 << 30;
-
 inline constexpr int kMaxClusterBlocks = 16;  // On Hopper. Other GPUs have 8, or no clusters.
 
 // The kernel that only appends.
 inline constexpr int kAppendThreads = 128;
 inline constexpr int kAppendTokens = 32;  // Of one KV head, in a block.
-
-// Strides count bytes.
-struct Strided {
-  constexpr std::byte* At(int sequence, int token, int head) const {
-    return data + sequence * sequence_stride + token * token_stride + head * head_stride;
-  }
-
-  // Whether all rows start at multiples of `bytes`, a power of two.
-  constexpr bool IsAligned(int bytes) const {
-    const auto start = std::bit_cast<int64_t>(data);
-    return ((start | sequence_stride | token_stride | head_stride) & (bytes - 1)) == 0;
-  }
-
-  std::byte* data;
-  int64_t sequence_stride;
-  int64_t token_stride;
-  int64_t head_stride;
-};
 
 // PageLayout, and where the pages are.
 struct Pages {
@@ -47,16 +26,6 @@ struct Pages {
   int32_t block_pages;
   int32_t key_row_bytes;
   int32_t value_row_bytes;
-};
-
-// std::clamp, which takes references, leaves its arguments on a GPU's stack.
-constexpr int Clamp(int value, int least, int most) {
-  return value < least ? least : value > most ? most : value;
-}
-
-struct KeyRange {
-  int32_t begin;
-  int32_t end;
 };
 
 // Of one sequence, or of several of one length. An item is a tile of rows of one KV head, and has a

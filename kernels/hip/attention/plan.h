@@ -8,16 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cuda/mma/plan.h"
+#include "kernels/attention_plan.h"
+#include "kernels/divisor.h"
 #include "kernels/page_layout.h"
+#include "sidewarp/narrow_float.h"
 
 namespace sidewarp::kernels::hip {
-
-// Plain arithmetic, which both vendors' plans use.
-using mma::Clamp;
-using mma::Divisor;
-using mma::KeyRange;
-using mma::Strided;
 
 inline constexpr int kPingPongThreads = 512;
 inline constexpr int kPingPongRows = 384;

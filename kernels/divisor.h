@@ -1,11 +1,11 @@
 // A number that a GPU divides by with one multiplication. A plain division takes it a hundred
 // cycles, and a block does a dozen in a row before it can ask for its first key.
-#ifndef SIDEWARP_KERNELS_CUDA_MMA_DIVISOR_H_
-#define SIDEWARP_KERNELS_CUDA_MMA_DIVISOR_H_
+#ifndef SIDEWARP_KERNELS_DIVISOR_H_
+#define SIDEWARP_KERNELS_DIVISOR_H_
 #include <bit>
 #include <cstdint>
 
-namespace sidewarp::kernels::mma {
+namespace sidewarp::kernels {
 
 struct Divisor {
   // REQUIRES: value >= 1.
@@ -27,6 +27,6 @@ struct Divisor {
   int32_t shift;
 };
 
-}  // namespace sidewarp::kernels::mma
+}  // namespace sidewarp::kernels
 
-#endif  // SIDEWARP_KERNELS_CUDA_MMA_DIVISOR_H_
+#endif  // SIDEWARP_KERNELS_DIVISOR_H_
