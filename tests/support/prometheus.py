@@ -10,7 +10,7 @@ import urllib.request
 import yaml
 
 from support.deploy_tools import deploy_tool
-from support.server import ROOT, _lasting_port, wait_until
+from support.server import ROOT, lasting_port, wait_until
 
 _FILES = ROOT / "deploy/helm/sidewarp/files"
 ALERTS_FILE = _FILES / "alerts.yaml"
@@ -33,7 +33,7 @@ class Prometheus:
             "scrape_configs": [{"job_name": "sidewarp", "static_configs": targets}],
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        self._address = f"127.0.0.1:{_lasting_port()}"
+        self._address = f"127.0.0.1:{lasting_port()}"
         self._log = folder / "log"
         command = [deploy_tool("prometheus"), f"--web.listen-address={self._address}"]
         with self._log.open("w") as log:
