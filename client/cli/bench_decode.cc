@@ -125,6 +125,7 @@ class DecodeProbe final : public Probe {
       SW_ASSIGN_OR_RETURN(KvCache cache, client_.CreateKvCache(spec, options_));
       SW_RETURN_IF_ERROR(cache.Attend(context, options_).status());
       spec.device = cache.spec().device;
+      spec.server = cache.spec().server;
       steps_.push_back({std::move(cache), shape_.tokens, shape_.tokens});
     }
     return absl::OkStatus();

@@ -145,8 +145,7 @@ absl::Status BenchLookup(const ServerFlags& server, const BenchFlags& flags,
   std::string model = absl::StrFormat("bench-%dx%dx%d-%s", shape.tables, shape.rows, shape.dim,
                                       NameOf(shape.dtype));
   if (!shape.keep) absl::StrAppendFormat(&model, "-%d", getpid());
-  SW_ASSIGN_OR_RETURN(const Client control,
-                      Connect({server.address, Transport::kUnary, server.timeout_seconds}));
+  SW_ASSIGN_OR_RETURN(const Client control, Connect(server, Transport::kUnary));
   SW_ASSIGN_OR_RETURN(const ServerStatus now, control.GetStatus(CallOptionsOf(server)));
   if (!shape.keep || std::ranges::count(now.models, model, &ModelStatus::name) == 0) {
     SW_RETURN_IF_ERROR(control.StreamTables(model, tables.specs(), tables.reader()).status());

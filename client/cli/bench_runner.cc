@@ -162,8 +162,7 @@ void Report(const std::string& workload, std::string_view transport, const Bench
 absl::Status Measure(const ServerFlags& server, const BenchFlags& flags,
                      const std::string& workload, const ProbeMaker& make_probe) {
   // The status comes over gRPC, whose threads and connection the workers need not share.
-  SW_ASSIGN_OR_RETURN(const Client control,
-                      Connect({server.address, Transport::kUnary, server.timeout_seconds}));
+  SW_ASSIGN_OR_RETURN(const Client control, Connect(server, Transport::kUnary));
 
   // Ids differ from run to run, so that none finds its rows in a cache.
   uint64_t seed = Clock::now().time_since_epoch().count();

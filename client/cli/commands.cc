@@ -1,8 +1,15 @@
 #include "client/cli/commands.h"
 
+#include <algorithm>
 #include <cstdio>
+#include <fstream>
+#include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/model_text.h"
 #include "client/cli/tensor_io.h"
 #include "sidewarp/status_macros.h"
@@ -12,6 +19,38 @@ namespace {
 
 absl::Status WithHint(const absl::Status& status, std::string_view hint) {
   return {status.code(), absl::StrFormat("%s\n%s", status.message(), hint)};
+}
+
+// A comma may also be part of a path, or of a balanced name.
+std::vector<std::string> AddressesIn(const std::string& text) {
+  std::vector<std::string> addresses = absl::StrSplit(text, ',');
+  const auto is_address = [](const std::string& piece) { return absl::StrContains(piece, ':'); };
+  if (text.starts_with("ipv4:") || text.starts_with("ipv6:") ||
+      !std::ranges::all_of(addresses, is_address))
+    return {text};
+  return addresses;
+}
+
+// From a stream, so that the file may be a pipe.
+absl::StatusOr<std::string> ReadToken(const std::string& path) {
+  std::ifstream file(path);
+  std::string token(4096, '\0');
+  file.read(token.data(), std::ssize(token));
+  if (!file.is_open() || file.bad()) return absl::ErrnoToStatus(errno, "--token-file " + path);
+  token.resize(file.gcount());
+  absl::StripAsciiWhitespace(&token);
+  if (!token.empty() && std::ranges::none_of(token, absl::ascii_isspace)) return token;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "--token-file %s must hold one token and nothing else, not even its role", path));
+}
+
+std::optional<Tls> TlsOf(const ServerFlags& server) {
+  if (!server.use_tls && server.tls == Tls()) return std::nullopt;
+  Tls tls = Tls::FromEnvironment().value_or(Tls());
+  for (const auto field : {&Tls::ca, &Tls::cert, &Tls::key, &Tls::server_name}) {
+    if (!(server.tls.*field).empty()) tls.*field = server.tls.*field;
+  }
+  return tls;
 }
 
 }  // namespace
@@ -26,16 +65,36 @@ std::chrono::nanoseconds Seconds(double seconds) {
 }
 
 absl::StatusOr<Client> Connect(const ServerFlags& server) {
-  ClientOptions options = {.transport = server.transport};
+  ClientOptions options = {.transport = server.transport, .tls = TlsOf(server)};
   options.connect_timeout = CallOptionsOf(server).timeout.value_or(options.connect_timeout);
-  absl::StatusOr<Client> client = Client::Connect(server.address, options);
+  if (!server.token_file.empty()) {
+    SW_ASSIGN_OR_RETURN(options.token, ReadToken(server.token_file));
+  }
+  absl::StatusOr<Client> client = Client::Connect(AddressesIn(server.address), options);
   if (client.ok()) return client;
-  return WithHint(client.status(), "--address or $SIDEWARP_ADDRESS names the server.");
+  const absl::Status& failure = client.status();
+  if (absl::IsUnauthenticated(failure))
+    return WithHint(failure, "--token-file or $SIDEWARP_TOKEN gives the token.");
+  if (absl::StrContains(failure.message(), "TLS") ||
+      absl::StrContains(failure.message(), "--tls")) {
+    return WithHint(failure, "`sidewarp --help` describes the client's --tls flags.");
+  }
+  return WithHint(failure, "--address or $SIDEWARP_ADDRESS names the server.");
+}
+
+absl::StatusOr<Client> Connect(ServerFlags server, Transport transport) {
+  server.transport = transport;
+  return Connect(server);
 }
 
 CallOptions CallOptionsOf(const ServerFlags& server) {
   if (!server.timeout_seconds) return {};
   return {.timeout = Seconds(*server.timeout_seconds)};
+}
+
+absl::Status CheckAllAnswered(const ServerStatus& status) {
+  if (status.unreachable.empty()) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrJoin(status.unreachable, "\n"));
 }
 
 absl::Status ShowStatus(const ServerFlags& server) {
@@ -44,7 +103,8 @@ absl::Status ShowStatus(const ServerFlags& server) {
   absl::PrintF("Sidewarp %s at %s, over %s\n\nDevices\n", status.version, server.address,
                client.has_lane() ? "the shared-memory lane" : "gRPC");
   for (const DeviceStatus& device : status.devices) {
-    absl::PrintF("  %s  %s\n    backend %s: %s\n", device.name, device.model, device.backend,
+    absl::PrintF("  %s%s  %s\n    backend %s: %s\n", device.name,
+                 device.server.empty() ? "" : " at " + device.server, device.model, device.backend,
                  device.reason);
     if (!device.failure.empty()) absl::PrintF("    FAILED: %s\n", device.failure);
     absl::PrintF("    tables take %s of %s; %d requests in %d launches, %d queued\n",
@@ -58,7 +118,7 @@ absl::Status ShowStatus(const ServerFlags& server) {
                status.durable ? "kept on disk" : "not kept on disk",
                ByteText(status.host_table_bytes), ByteText(status.host_table_bytes_limit));
   PrintModels(status.models, /*with_tables=*/true);
-  return absl::OkStatus();
+  return CheckAllAnswered(status);
 }
 
 absl::Status Lookup(const ServerFlags& server, const LookupFlags& flags) {

@@ -12,14 +12,22 @@
 namespace sidewarp::cli {
 
 struct ServerFlags {
-  std::string address = "127.0.0.1:7410";
+  std::string address = "127.0.0.1:7410";  // Or a list, with commas.
   Transport transport = Transport::kAuto;
   std::optional<double> timeout_seconds;
+  // Each goes before its variable in the environment.
+  std::string token_file;
+  bool use_tls = false;
+  Tls tls;
 };
 
 std::chrono::nanoseconds Seconds(double seconds);
 absl::StatusOr<Client> Connect(const ServerFlags& server);
+// The same by another transport.
+absl::StatusOr<Client> Connect(ServerFlags server, Transport transport);
 CallOptions CallOptionsOf(const ServerFlags& server);
+// Fails if the status of a list leaves servers out.
+absl::Status CheckAllAnswered(const ServerStatus& status);
 // Says how to find a model, if that is what failed.
 absl::Status WithModelHint(const absl::Status& status);
 

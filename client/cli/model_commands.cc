@@ -85,7 +85,7 @@ absl::Status List(const ServerFlags& server) {
   SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
   SW_ASSIGN_OR_RETURN(const ServerStatus status, client.GetStatus(CallOptionsOf(server)));
   PrintModels(status.models, /*with_tables=*/false);
-  return absl::OkStatus();
+  return CheckAllAnswered(status);
 }
 
 absl::Status Describe(const ServerFlags& server, const std::string& model) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "absl/strings/escaping.h"
@@ -11,13 +12,18 @@ namespace sidewarp::cli {
 namespace {
 
 // Names come from other clients, so they must not reach the terminal as control characters.
-void PrintTable(const TableSpec& table) {
+void PrintTable(const TableSpec& table, const std::optional<Shard>& shard) {
   const std::optional<RowFormat> format = FormatOf(table);
   absl::PrintF("    %s  %d x %d %s", absl::Utf8SafeCHexEscape(table.name), table.rows, table.dim,
                format ? NameOf(*format) : "of an unknown format");
   if (table.keyed) absl::PrintF(", keyed with room for %d", table.capacity);
   if (table.in_host_memory) {
     absl::PrintF(", in host memory with a cache of %d", table.cache_rows.value_or(0));
+  }
+  if (shard) {
+    const auto place = std::ranges::find(shard->tables, table.name, &ShardedTable::name);
+    const bool whole = place != shard->tables.end() && place->shard;
+    absl::PrintF(", %s", whole ? absl::StrFormat("on shard %d", *place->shard) : "split by rows");
   }
   absl::PrintF("%s\n", table.has_moments ? ", with moments" : "");
 }
@@ -26,6 +32,7 @@ void PrintHeadline(const ModelStatus& model) {
   absl::PrintF("  %s  version %d", absl::Utf8SafeCHexEscape(model.name), model.version);
   if (model.failure.empty()) absl::PrintF(", %s on %s", ByteText(model.size_bytes), model.device);
   if (model.host_bytes > 0) absl::PrintF(" and %s on the host", ByteText(model.host_bytes));
+  if (model.shard) absl::PrintF(", in %d shards", model.shard->count);
   if (model.writes > 0) absl::PrintF(", %d write(s)", model.writes);
   if (model.previous_version > 0) absl::PrintF(", can roll back to %d", model.previous_version);
   absl::PrintF("\n");
@@ -47,7 +54,7 @@ void PrintModels(std::span<const ModelStatus> models, bool with_tables) {
   for (const ModelStatus& model : models) {
     PrintHeadline(model);
     if (!with_tables) continue;
-    for (const TableSpec& table : model.tables) PrintTable(table);
+    for (const TableSpec& table : model.tables) PrintTable(table, model.shard);
   }
 }
 

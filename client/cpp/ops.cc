@@ -161,6 +161,7 @@ void LookupCall::EncodeKind(v1::CallRequest& message) const {
   EncodeBags(from, to, [this](const Tensor& tensor) -> auto& { return OperandOf(tensor); });
   to.set_out_dtype(static_cast<v1::DataType>(out_dtype_));
   to.set_keep_ids(from.keep_ids);
+  to.set_model_version(from.model_version);
   if (const Operand& out = OperandOf(from.out); out.placement) {
     EncodePlacement(*out.placement, *to.mutable_out_placement());
   } else {
@@ -186,6 +187,7 @@ absl::Status LookupCall::DecodeKind(const v1::CallResponse& message) {
   SW_RETURN_IF_ERROR(DecodeOutput(response.out(), out, result().out));
   result().skipped_ids = response.skipped_ids();
   result().unknown_ids = response.unknown_ids();
+  result().superseded = response.superseded();
   result().kept_ids = response.kept_ids();
   result().model_version = response.model_version();
   if (response.has_timing()) result().timing = DecodeTiming(response.timing());

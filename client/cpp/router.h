@@ -28,6 +28,7 @@ class Router final : public Route {
   // Null unless one is open.
   std::shared_ptr<Lane> OpenLane() const;
 
+  const std::string& address() const { return address_; }
   WidthMemo& widths() { return widths_; }
 
  private:

@@ -34,11 +34,14 @@ std::optional<WriteToken> TokenToRetry(const absl::Status& failure) {
 
 namespace internal {
 
+absl::Status WithToken(absl::Status failure, const WriteToken& token) {
+  failure.SetPayload(kTokenPayload, absl::Cord(std::string_view(token.data(), token.size())));
+  return failure;
+}
+
 bool WriteCall::Conclude(const absl::Status& status) {
   if (status.ok() || TokenToRetry(status)) return true;
-  absl::Status with_token = status;
-  with_token.SetPayload(kTokenPayload, absl::Cord(token()));
-  Finish(std::move(with_token));
+  Finish(WithToken(status, token_));
   return false;
 }
 

@@ -10,6 +10,9 @@
 
 namespace sidewarp::internal {
 
+// `failure`, from which TokenToRetry then gets `token`.
+absl::Status WithToken(absl::Status failure, const WriteToken& token);
+
 class WriteCall : public CallFor<WriteResult> {
  protected:
   explicit WriteCall(const std::optional<WriteToken>& token)

@@ -10,8 +10,10 @@ target_link_libraries(sidewarp_any_transport_tests PUBLIC sidewarp_client_test_s
 target_compile_options(sidewarp_any_transport_tests PRIVATE -O0)
 
 sidewarp_test(client_lane_test SANITIZED SOURCES lane_test.cc LIBRARIES sidewarp_any_transport_tests)
-sidewarp_test(client_test SOURCES client_test.cc embedding_test.cc merge_test.cc
+sidewarp_test(client_test
+  SOURCES client_test.cc embedding_test.cc merge_test.cc replicas_test.cc shards_test.cc
   LIBRARIES sidewarp_any_transport_tests sidewarp_client)
+target_compile_options(client_test PRIVATE -O0)
 
 if(SIDEWARP_CUDA)
   target_sources(client_test PRIVATE gpu_memory_test.cc)

@@ -1,8 +1,7 @@
 """The `sidewarp` command and the demo, run as a user runs them."""
 
-import io
+import functools
 import json
-import os
 import pickle
 import subprocess
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 from support import reference
 from support.calls import BFLOAT16, random_qkv
+from support.command import printed, run_command
 from support.server import BIN_DIR
 
 TABLE = np.arange(24, dtype=np.float32).reshape(8, 3)
@@ -20,19 +20,7 @@ BRIEFLY = "--seconds 0.05 --warmup 0"
 def run(cpu_server, tmp_path, monkeypatch):
     """Runs the command in a scratch folder. Returns its output, or its errors if it fails."""
     monkeypatch.chdir(tmp_path)
-
-    def run(arguments, fails=0):
-        done = subprocess.run(
-            [BIN_DIR / "sidewarp", *arguments.split()],
-            capture_output=True,
-            text=True,
-            timeout=120,
-            env=os.environ | {"SIDEWARP_ADDRESS": cpu_server.unix_address},
-        )
-        assert done.returncode == fails, done.stderr
-        return done.stderr if fails else done.stdout
-
-    return run
+    return functools.partial(run_command, SIDEWARP_ADDRESS=cpu_server.unix_address)
 
 
 @pytest.fixture
@@ -46,10 +34,6 @@ def model(run):
 def save(**arrays):
     for name, array in arrays.items():
         np.save(name, array)
-
-
-def printed(text):
-    return np.loadtxt(io.StringIO(text), ndmin=2).tolist()
 
 
 def test_status_shows_devices_and_models(run, model, cpu_server):

@@ -82,9 +82,11 @@ CLI::App& CommandLine::AddGroup(const std::string& name, const std::string& help
 // To each command as well, so that they are in its help and may follow its name.
 void CommandLine::AddServerFlags(CLI::App& app) {
   const std::string group = "SERVER";
-  CLI::Option* address = app.add_option("-a,--address", server_.address, "HOST:PORT or unix:PATH")
-                             ->capture_default_str()
-                             ->group(group);
+  CLI::Option* address =
+      app.add_option("-a,--address,--server", server_.address,
+                     "HOST:PORT, unix:PATH, a list of those with commas, or dns:///NAME:PORT")
+          ->capture_default_str()
+          ->group(group);
   // The top level is handled first, so that a command's own --address prevails.
   if (&app == &app_) address->envname("SIDEWARP_ADDRESS");
   AddChoice<Transport>(app, "--transport", server_.transport,
@@ -99,6 +101,19 @@ void CommandLine::AddServerFlags(CLI::App& app) {
   AddNumber(app, "--timeout", server_.timeout_seconds, 1e-6, 1e6,
             "Seconds after which a call is given up")
       ->group(group);
+  const auto add_text = [&](const std::string& name, std::string& text, const std::string& form,
+                            const std::string& help) {
+    const auto check = [](const std::string& given) { return given.empty() ? "it is empty" : ""; };
+    app.add_option(name, text, help)->type_name(form)->check(check)->group(group);
+  };
+  add_text("--token-file", server_.token_file, "FILE",
+           "Holds the token to send (default: $SIDEWARP_TOKEN)");
+  app.add_flag("--tls", server_.use_tls, "Use TLS, as each of the following implies")->group(group);
+  add_text("--tls-ca", server_.tls.ca, "FILE", "The authorities to trust (default: the system's)");
+  add_text("--tls-cert", server_.tls.cert, "FILE", "This client's certificate");
+  add_text("--tls-key", server_.tls.key, "FILE", "Its private key");
+  add_text("--tls-server-name", server_.tls.server_name, "NAME",
+           "What the server's certificate must name (default: its host)");
 }
 
 }  // namespace sidewarp::cli

@@ -32,6 +32,12 @@ void AddLoad(CommandLine& line, std::string& model) {
   AddList(app, "--host-tables", flags.host_tables, "Tables to keep in host memory, with commas");
   AddNumber(app, "--cache-share", flags.cache_share, 0, 1,
             "How much of each of those the GPU caches (default 0.1)");
+  AddChoice<ShardBy>(app, "--shard-by", flags.options.shard_by,
+                     {{"auto", ShardBy::kAuto},
+                      {"table", ShardBy::kTable},
+                      {"rows", ShardBy::kRows},
+                      {"replicate", ShardBy::kReplicate}},
+                     "How a list of servers shares the model (default auto)");
   app.add_flag("--drop-previous", flags.options.drop_previous,
                "Do not keep the replaced version for `sidewarp rollback`");
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "client/cpp/cluster/cluster.h"
 #include "client/cpp/codec.h"
 #include "client/cpp/kv/control.h"
 #include "client/cpp/kv/ledger.h"
@@ -24,6 +25,11 @@ size_t InfoBytes(int layers) { return 512 + 10 * std::clamp(layers, 0, 1024); }
 KvStep WholeStep(const KvCache& cache, const KvRequest& request) {
   const auto tokens = [](const Tensor& t) { return t.shape().empty() ? 0 : t.shape()[0]; };
   return {cache, tokens(request.q), tokens(request.k)};
+}
+
+// That of the caches' server. A call without steps fails before it needs one.
+std::shared_ptr<internal::Route> RouteOf(std::span<const KvStep> steps) {
+  return steps.empty() ? nullptr : Ledger::Of(steps[0].cache)->leases()->route();
 }
 
 class ExportCall final : public internal::CallFor<KvExportResult> {
@@ -70,6 +76,7 @@ class ExportCall final : public internal::CallFor<KvExportResult> {
 
 absl::StatusOr<KvCache> Client::CreateKvCache(const KvCacheSpec& spec,
                                               const CallOptions& options) const {
+  if (cluster_) return cluster_->CreateKvCache(spec, options);
   v1::CallRequest request;
   request.mutable_create_kv_cache()->set_device(spec.device);
   v1::KvCacheSpec& to = *request.mutable_create_kv_cache()->mutable_spec();
@@ -90,17 +97,17 @@ absl::StatusOr<KvCache> Client::CreateKvCache(const KvCacheSpec& spec,
 absl::StatusOr<AttentionResult> Client::Attend(std::span<const KvStep> steps,
                                                const KvRequest& request,
                                                const CallOptions& options) const {
-  return RunCall(StepCall(steps, request), leases_->route(), options);
+  return RunCall(StepCall(steps, request), RouteOf(steps), options);
 }
 
 Future<AttentionResult> Client::StartAttend(std::span<const KvStep> steps, const KvRequest& request,
                                             const CallOptions& options) const {
-  return StartCall(std::make_unique<StepCall>(steps, request), leases_->route(), options);
+  return StartCall(std::make_unique<StepCall>(steps, request), RouteOf(steps), options);
 }
 
 void Client::StartAttend(std::span<const KvStep> steps, const KvRequest& request,
                          const CallOptions& options, Callback<AttentionResult> done) const {
-  StartCall(std::make_unique<StepCall>(steps, request), leases_->route(), options, std::move(done));
+  StartCall(std::make_unique<StepCall>(steps, request), RouteOf(steps), options, std::move(done));
 }
 
 const KvCacheSpec& KvCache::spec() const { return ledger_->spec(); }

@@ -19,13 +19,15 @@ namespace sidewarp::internal {
 // Thread-safe. Its thread starts with the first cache.
 class Leases {
  public:
-  explicit Leases(std::shared_ptr<Route> route) : route_(std::move(route)) {}
+  Leases(std::shared_ptr<Route> route, std::string server)
+      : route_(std::move(route)), server_(std::move(server)) {}
   Leases(const Leases&) = delete;
   Leases& operator=(const Leases&) = delete;
   // Waits a few seconds at most for the releases that are still to be made.
   ~Leases();
 
   const std::shared_ptr<Route>& route() const { return route_; }
+  const std::string& server() const { return server_; }
 
   void Keep(const std::string& id, std::chrono::milliseconds lease);
   // These two do nothing for a cache that is no longer kept.
@@ -38,6 +40,7 @@ class Leases {
   absl::Status Close(const std::string& id, const CallOptions& options) const;
 
   const std::shared_ptr<Route> route_;
+  const std::string server_;
   std::thread thread_;  // Started under the mutex.
 
   Mutex mutex_;

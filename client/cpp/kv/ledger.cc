@@ -8,7 +8,7 @@
 namespace sidewarp::internal {
 namespace {
 
-KvCacheSpec DecodeSpec(const v1::KvCacheInfo& info) {
+KvCacheSpec DecodeSpec(const v1::KvCacheInfo& info, const std::string& server) {
   const v1::KvCacheSpec& from = info.spec();
   KvCacheSpec spec = {.layers = from.layers(),
                       .kv_heads = from.kv_heads(),
@@ -16,7 +16,8 @@ KvCacheSpec DecodeSpec(const v1::KvCacheInfo& info) {
                       .value_dim = from.value_dim(),
                       .dtype = static_cast<DType>(from.dtype()),
                       .lease = std::chrono::milliseconds(from.lease_millis()),
-                      .device = info.device()};
+                      .device = info.device(),
+                      .server = server};
   if (from.has_k_scale()) spec.k_scale = from.k_scale();
   if (from.has_v_scale()) spec.v_scale = from.v_scale();
   if (from.has_window()) spec.window = from.window();
@@ -28,7 +29,7 @@ KvCacheSpec DecodeSpec(const v1::KvCacheInfo& info) {
 Ledger::Ledger(std::shared_ptr<Leases> leases, const v1::KvCacheInfo& info)
     : leases_(std::move(leases)),
       id_(info.id()),
-      spec_(DecodeSpec(info)),
+      spec_(DecodeSpec(info, leases_->server())),
       lengths_(info.lengths().begin(), info.lengths().end()),
       claimed_(lengths_.size()) {
   leases_->Keep(id_, std::chrono::milliseconds(info.spec().lease_millis()));

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "client/cpp/codec.h"
 #include "client/cpp/kv/control.h"
 #include "sidewarp/status_macros.h"
@@ -68,7 +69,16 @@ absl::Status StepCall::Begin() {
   if (!kept.q.has_value() && (kept.out.has_value() || kept.lse.has_value() || kept.return_lse)) {
     return absl::InvalidArgumentError("q is missing; out, lse and return_lse need queries");
   }
+  if (parts_.empty()) return absl::InvalidArgumentError("steps is empty; it must name a cache");
+  const Ledger& first = *parts_[0].cache;
   for (Part& part : parts_) {
+    if (part.cache->leases() != first.leases() &&
+        part.cache->spec().server != first.spec().server) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("steps has caches on %s and on %s; they must be on one server, which "
+                          "KvCacheSpec::server chooses",
+                          first.spec().server, part.cache->spec().server));
+    }
     const absl::StatusOr<int64_t> length = part.cache->Open(layer_, part.new_tokens > 0);
     if (!length.ok() && std::ranges::count(parts_, part.cache, &Part::cache) > 1) {
       return absl::InvalidArgumentError("steps has a cache twice; each must be of another cache");

@@ -33,7 +33,8 @@ class LaneMemory final : public Memory {
 absl::StatusOr<std::shared_ptr<Lane>> Lane::Open(const std::string& socket_path,
                                                  const ClientOptions& options, Deadline deadline) {
   const size_t size = std::max(options.lane_bytes, Region::kMessageBytes);
-  SW_ASSIGN_OR_RETURN(std::shared_ptr<Region> region, Region::Open(socket_path, size, 0, deadline));
+  SW_ASSIGN_OR_RETURN(std::shared_ptr<Region> region,
+                      Region::Open(socket_path, options.token.value_or(""), size, 0, deadline));
   std::shared_ptr<Lane> lane(new Lane(socket_path, options, std::move(region)));
   if (!lane->room_.ok()) {
     return absl::ResourceExhaustedError("this process has no file descriptors left for a lane");
@@ -47,7 +48,8 @@ Lane::Lane(const std::string& socket_path, const ClientOptions& options,
     : region_(std::move(region)),
       header_(*reinterpret_cast<lane::Header*>(region_->base())),
       may_use_grpc_(options.transport != Transport::kLane),
-      space_(socket_path, region_, options.connect_timeout, [this] { room_.Signal(keeper_); }),
+      space_(socket_path, options.token.value_or(""), region_, options.connect_timeout,
+             [this] { room_.Signal(keeper_); }),
       room_(*this, region_->socket(), header_.client_sleeps, options.spin),
       message_space_(region_->space_offset(), region_->space_offset() + Region::kMessageBytes) {}
 

@@ -12,7 +12,8 @@
 
 namespace sidewarp::internal {
 
-absl::StatusOr<std::shared_ptr<Region>> Region::Open(const std::string& socket_path, size_t size,
+absl::StatusOr<std::shared_ptr<Region>> Region::Open(const std::string& socket_path,
+                                                     const std::string& token, size_t size,
                                                      uint64_t lane, Deadline deadline) {
   std::shared_ptr<Region> region(new Region());
   SW_ASSIGN_OR_RETURN(region->socket_, ConnectForPackets(socket_path));
@@ -20,6 +21,7 @@ absl::StatusOr<std::shared_ptr<Region>> Region::Open(const std::string& socket_p
   hello.set_version(lane::kVersion);
   hello.set_size(size);
   hello.set_lane(lane);
+  hello.set_token(token);
   SW_RETURN_IF_ERROR(SendPacket(region->socket(), hello.SerializeAsString()));
   pollfd answer = {.fd = region->socket(), .events = POLLIN};
   if (!PollUntil({&answer, 1}, deadline)) {

@@ -26,7 +26,8 @@ class Region {
 
   // Asks for `size` bytes of space: for a new lane if `lane` is 0, and else for the lane of that
   // id.
-  static absl::StatusOr<std::shared_ptr<Region>> Open(const std::string& socket_path, size_t size,
+  static absl::StatusOr<std::shared_ptr<Region>> Open(const std::string& socket_path,
+                                                      const std::string& token, size_t size,
                                                       uint64_t lane, Deadline deadline);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;

@@ -18,9 +18,10 @@ constexpr size_t kLargestSpare = size_t{256} << 20;
 
 }  // namespace
 
-Space::Space(std::string socket_path, std::shared_ptr<Region> first,
+Space::Space(std::string socket_path, std::string token, std::shared_ptr<Region> first,
              std::chrono::nanoseconds patience, absl::AnyInvocable<void()> on_growth)
     : socket_path_(std::move(socket_path)),
+      token_(std::move(token)),
       first_(std::move(first)),
       patience_(patience),
       on_growth_(std::move(on_growth)) {}
@@ -70,7 +71,7 @@ absl::StatusOr<std::shared_ptr<Region>> Space::AskForRegion(size_t needed, size_
                                                             Deadline deadline) {
   for (size_t size = wanted;; size = needed) {
     absl::StatusOr<std::shared_ptr<Region>> region =
-        Region::Open(socket_path_, size, lane(), deadline);
+        Region::Open(socket_path_, token_, size, lane(), deadline);
     if (!absl::IsResourceExhausted(region.status())) return region;
     const Deadline settled_at = GiveBackEmpty(/*spare_those_used_lately=*/false);
     if (size > needed) continue;

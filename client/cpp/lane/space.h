@@ -21,8 +21,8 @@ namespace sidewarp::internal {
 class Space {
  public:
   // `on_growth` is called after a region has been added, when Trim has new work.
-  Space(std::string socket_path, std::shared_ptr<Region> first, std::chrono::nanoseconds patience,
-        absl::AnyInvocable<void()> on_growth);
+  Space(std::string socket_path, std::string token, std::shared_ptr<Region> first,
+        std::chrono::nanoseconds patience, absl::AnyInvocable<void()> on_growth);
 
   uint64_t lane() const { return first_->lane(); }
 
@@ -45,6 +45,7 @@ class Space {
   Deadline GiveBackEmpty(bool spare_those_used_lately);
 
   const std::string socket_path_;
+  const std::string token_;
   const std::shared_ptr<Region> first_;
   const std::chrono::nanoseconds patience_;
   absl::AnyInvocable<void()> on_growth_;

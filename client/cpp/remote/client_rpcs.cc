@@ -1,8 +1,7 @@
-// The methods of Client that connect, and those that are one unary RPC.
-#include "absl/strings/str_format.h"
+// The methods of Client that are one unary RPC.
+#include "client/cpp/cluster/cluster.h"
 #include "client/cpp/remote/grpc_route.h"
 #include "client/cpp/remote/model_rpc.h"
-#include "client/cpp/router.h"
 #include "sidewarp/client.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/v1/service.pb.h"
@@ -24,28 +23,9 @@ absl::Status RunUnary(const Connection& connection, std::string_view method, con
 
 }  // namespace
 
-absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
-  if (address.find(':') == std::string::npos) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the address is '%s'; it must be HOST:PORT or unix:PATH", address));
-  }
-  if (options.bulk_connections < 1) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("bulk_connections is %d; it must be at least 1", options.bulk_connections));
-  }
-  auto grpc = std::make_shared<internal::GrpcRoute>(address, options);
-  Client client(std::make_shared<internal::Router>(address, options, grpc), grpc);
-  absl::Status status = client.Ping({}, {.timeout = options.connect_timeout}).status();
-  if (status.ok()) return client;
-  if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
-  return absl::UnavailableError(
-      absl::StrFormat("no server answers at %s; start sidewarp-server with --listen %s, or correct "
-                      "the address (%s)",
-                      address, address, status.message()));
-}
-
 absl::StatusOr<ModelStatus> Client::DescribeModel(const std::string& model,
                                                   const CallOptions& options) const {
+  if (cluster_) return cluster_->DescribeModel(model, options);
   v1::DescribeModelRequest request;
   request.set_model(model);
   v1::DescribeModelResponse response;
@@ -55,6 +35,7 @@ absl::StatusOr<ModelStatus> Client::DescribeModel(const std::string& model,
 
 absl::StatusOr<ModelStatus> Client::RollBackModel(const std::string& model, int64_t version,
                                                   const CallOptions& options) const {
+  if (cluster_) return cluster_->RollBackModel(model, version, options);
   v1::RollBackModelRequest request;
   request.set_model(model);
   request.set_version(version);
@@ -64,6 +45,7 @@ absl::StatusOr<ModelStatus> Client::RollBackModel(const std::string& model, int6
 }
 
 absl::Status Client::UnloadModel(const std::string& model, const CallOptions& options) const {
+  if (cluster_) return cluster_->UnloadModel(model, options);
   v1::UnloadModelRequest request;
   request.set_model(model);
   v1::UnloadModelResponse response;
@@ -71,13 +53,15 @@ absl::Status Client::UnloadModel(const std::string& model, const CallOptions& op
 }
 
 absl::StatusOr<ServerStatus> Client::GetStatus(const CallOptions& options) const {
+  if (cluster_) return cluster_->GetStatus(options);
   v1::GetStatusResponse response;
   SW_RETURN_IF_ERROR(
       RunUnary(grpc_->connection(), "GetStatus", v1::GetStatusRequest(), response, options));
   ServerStatus status = {.version = response.version(),
                          .host_table_bytes = response.host_table_bytes(),
                          .host_table_bytes_limit = response.host_table_bytes_limit(),
-                         .durable = response.durable()};
+                         .durable = response.durable(),
+                         .address = response.address()};
   for (const v1::DeviceStatus& device : response.devices()) {
     status.devices.push_back({.name = device.name(),
                               .model = device.model(),
@@ -101,6 +85,7 @@ absl::StatusOr<ServerStatus> Client::GetStatus(const CallOptions& options) const
 }
 
 absl::StatusOr<std::string> Client::GetMetrics(const CallOptions& options) const {
+  if (cluster_) return cluster_->GetMetrics(options);
   v1::GetStatusRequest request;
   request.set_with_metrics(true);
   v1::GetStatusResponse response;

@@ -5,6 +5,8 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/security/credentials.h>
+#include <grpcpp/security/tls_certificate_provider.h>
+#include <grpcpp/security/tls_credentials_options.h>
 
 #include <condition_variable>
 #include <deque>
@@ -13,21 +15,63 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/remote/addresses.h"
 #include "sidewarp/mutex.h"
+#include "sidewarp/unix_socket.h"
 
 namespace sidewarp::internal {
 namespace {
 
 using grpc_event_engine::experimental::EventEngine;
 
+using grpc::experimental::FileWatcherCertificateProvider;
+
 constexpr size_t kFewMessages = 4;
+
+// Calls that change nothing are tried again on another replica. gRPC cancels those that reach one
+// as it stops.
+constexpr char kBalancedConfig[] = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "methodConfig": [{
+    "name": [{"service": "sidewarp.v1.SidewarpService", "method": "Attention"},
+             {"service": "sidewarp.v1.SidewarpService", "method": "Lookup"},
+             {"service": "sidewarp.v1.SidewarpService", "method": "Ping"},
+             {"service": "sidewarp.v1.SidewarpService", "method": "DescribeModel"},
+             {"service": "sidewarp.v1.SidewarpService", "method": "GetStatus"}],
+    "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.01s", "maxBackoff": "0.2s",
+                    "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}
+  }]
+})";
 
 EventEngine& Engine() {
   static const absl::NoDestructor engine(grpc_event_engine::experimental::GetDefaultEventEngine());
   return **engine;
 }
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+// Null if there are no files.
+std::shared_ptr<FileWatcherCertificateProvider> WatchFiles(const Tls& tls) {
+  constexpr unsigned kSecondsBetweenReads = 1;
+  if (tls.ca.empty() && tls.cert.empty()) return nullptr;
+  return std::make_shared<FileWatcherCertificateProvider>(tls.key, tls.cert, tls.ca,
+                                                          kSecondsBetweenReads);
+}
+
+bool UsesTls(const std::string& address, const ClientOptions& options) {
+  return options.tls && !UnixPathOf(address);
+}
+
+std::shared_ptr<grpc::ChannelCredentials> CredentialsOf(const std::string& address,
+                                                        const ClientOptions& client) {
+  if (!UsesTls(address, client)) return grpc::InsecureChannelCredentials();
+  const std::shared_ptr<FileWatcherCertificateProvider> files = WatchFiles(*client.tls);
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  if (!client.tls->ca.empty()) options.set_root_certificate_provider(files);
+  if (!client.tls->cert.empty()) options.set_identity_certificate_provider(files);
+  options.set_check_call_host(false);  // The handshake checks the one host that all calls have.
+  return grpc::experimental::TlsCredentials(options);
+}
+
+grpc::ChannelArguments ArgumentsOf(const std::string& address, const ClientOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -39,21 +83,35 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // A pod that restarts has a new address under its old name.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A proxy from the environment would reach its own loopback interface, not ours.
-  for (const std::string_view loopback : {"127.", "localhost:", "[::1]"}) {
-    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (const std::string host = HostOf(address);
+      host.starts_with("127.") || host == "localhost" || host == "::1") {
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   }
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  if (UsesTls(address, options) && !options.tls->server_name.empty()) {
+    const std::string& name = options.tls->server_name;
+    arguments.SetSslTargetNameOverride(
+        name.find(':') == std::string::npos ? name : absl::StrCat("[", name, "]"));
+  }
+  if (IsBalancedName(address)) {
+    arguments.SetServiceConfigJSON(kBalancedConfig);
+    arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, 8 << 20);
+  }
+  return arguments;
 }
 
 // What every RPC has.
 class Rpc {
  public:
-  Rpc(const RpcSpec& spec, std::string address, Connection::OnDone on_done)
+  Rpc(const RpcSpec& spec, std::string address, const std::string& token,
+      Connection::OnDone on_done)
       : path_(absl::StrCat("/sidewarp.v1.SidewarpService/", spec.method)),
         address_(std::move(address)),
         stop_(spec.stop),
         on_done_(std::move(on_done)) {
+    if (!token.empty()) context_.AddMetadata("authorization", absl::StrCat("Bearer ", token));
     if (spec.deadline != kNever) {
       context_.set_deadline(std::chrono::system_clock::now() + TimeLeft(spec.deadline));
     }
@@ -203,18 +261,37 @@ class StreamingRpc final : public Rpc,
 
 }  // namespace
 
+struct Connection::Target {
+  std::string address;
+  std::string token;
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+  grpc::ChannelArguments arguments;
+};
+
 struct Connection::Channel {
   grpc::TemplatedGenericStub<Message, Message> stub;
 };
 
-Connection::Connection(const std::string& address)
-    : address_(address), channel_(new Channel{decltype(Channel::stub)(NewChannel(address))}) {}
+Connection::Connection(const std::string& address, const ClientOptions& options)
+    : Connection(std::make_shared<const Target>(address, options.token.value_or(""),
+                                                CredentialsOf(address, options),
+                                                ArgumentsOf(address, options))) {}
+
+Connection::Connection(std::shared_ptr<const Target> target)
+    : target_(std::move(target)),
+      channel_(new Channel{decltype(Channel::stub)(grpc::CreateCustomChannel(
+          target_->address, target_->credentials, target_->arguments))}) {}
 
 Connection::~Connection() = default;
 
+std::unique_ptr<Connection> Connection::NewTwin() const {
+  return std::unique_ptr<Connection>(new Connection(target_));
+}
+
 void Connection::Unary(const RpcSpec& spec, const Message& request, Message& reply,
                        OnDone on_done) const {
-  const auto rpc = std::make_shared<Rpc>(spec, address_, std::move(on_done));
+  const auto rpc =
+      std::make_shared<Rpc>(spec, target_->address, target_->token, std::move(on_done));
   channel_->stub.UnaryCall(rpc->context(), rpc->path(), {}, &request, &reply,
                            [rpc](const grpc::Status& status) { rpc->Done(status); });
 }
@@ -222,10 +299,21 @@ void Connection::Unary(const RpcSpec& spec, const Message& request, Message& rep
 std::shared_ptr<RpcWriter> Connection::Stream(const RpcSpec& spec, Message& reply,
                                               absl::AnyInvocable<void()> on_reply,
                                               OnDone on_done) const {
-  const auto rpc = std::make_shared<StreamingRpc>(spec, address_, std::move(on_done));
+  const auto rpc =
+      std::make_shared<StreamingRpc>(spec, target_->address, target_->token, std::move(on_done));
   channel_->stub.PrepareBidiStreamingCall(rpc->context(), rpc->path(), {}, rpc.get());
   rpc->Start(rpc, reply, std::move(on_reply));
   return rpc;
+}
+
+absl::Status CheckTlsContents(const Tls& tls) {
+  const grpc::internal::GrpcLibrary started;
+  const std::shared_ptr<FileWatcherCertificateProvider> files = WatchFiles(tls);
+  const absl::Status status = files == nullptr ? absl::OkStatus() : files->ValidateCredentials();
+  if (status.ok()) return status;
+  return absl::InvalidArgumentError(absl::StrCat("the TLS files (ca '", tls.ca, "', cert '",
+                                                 tls.cert, "', key '", tls.key,
+                                                 "') cannot be used: ", status.message()));
 }
 
 void RunSoon(absl::AnyInvocable<void()> task) { Engine().Run(std::move(task)); }

@@ -13,6 +13,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "client/cpp/deadline.h"
+#include "sidewarp/options.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -46,8 +47,12 @@ class Connection {
   using OnDone = absl::AnyInvocable<void(absl::Status)>;
 
   // Connects when it is first used, and again whenever it must. It shares no socket with another.
-  explicit Connection(const std::string& address);
+  // Through a balanced name it has a socket to each replica, and each RPC goes to the next.
+  Connection(const std::string& address, const ClientOptions& options);
   ~Connection();
+
+  // Another connection, with the same address and credentials.
+  std::unique_ptr<Connection> NewTwin() const;
 
   // Both messages must last until `on_done`.
   void Unary(const RpcSpec& spec, const Message& request, Message& reply, OnDone on_done) const;
@@ -64,14 +69,20 @@ class Connection {
   }
 
  private:
+  struct Target;
   struct Channel;
+
+  explicit Connection(std::shared_ptr<const Target> target);
 
   std::shared_ptr<RpcWriter> Stream(const RpcSpec& spec, Message& reply,
                                     absl::AnyInvocable<void()> on_reply, OnDone on_done) const;
 
-  const std::string address_;
+  const std::shared_ptr<const Target> target_;
   const std::unique_ptr<Channel> channel_;
 };
+
+// Whether gRPC can parse the files.
+absl::Status CheckTlsContents(const Tls& tls);
 
 // Runs `task` on one of gRPC's threads.
 void RunSoon(absl::AnyInvocable<void()> task);

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "client/cpp/remote/addresses.h"
 #include "client/cpp/remote/exchange.h"
 
 namespace sidewarp::internal {
@@ -23,20 +24,27 @@ void TeachMallocToKeepBuffers() {
 
 }  // namespace
 
+absl::Status NeedsOneServerError() {
+  return absl::FailedPreconditionError("a call of 4 MiB or more needs the address of one server");
+}
+
 GrpcRoute::GrpcRoute(std::string address, const ClientOptions& options)
-    : address_(std::move(address)), options_(options) {}
+    : address_(std::move(address)), options_(options), balanced_(IsBalancedName(address_)) {}
 
 void GrpcRoute::Send(Call& call) {
   size_t bytes = call.request_padding() + call.reply_padding();
   for (const Operand& operand : call.operands()) bytes += operand.placement ? 0 : operand.size;
-  if (bytes <= kMostStreamedBytes && options_.transport != Transport::kUnary) {
+  if (balanced_ && bytes >= kLeastBulkCallBytes) return call.Finish(NeedsOneServerError());
+  // A stream would keep to one replica.
+  if (bytes <= kMostStreamedBytes && !balanced_ && options_.transport != Transport::kUnary) {
     return OpenStream()->Send(call);
   }
   SendAsRpc(call, connection(), bytes >= kLeastBulkCallBytes ? &bulk_connections() : nullptr);
 }
 
 const Connection& GrpcRoute::connection() {
-  std::call_once(made_connection_, [&] { connection_ = std::make_unique<Connection>(address_); });
+  std::call_once(made_connection_,
+                 [&] { connection_ = std::make_unique<Connection>(address_, options_); });
   return *connection_;
 }
 
@@ -44,7 +52,7 @@ const Connections& GrpcRoute::bulk_connections() {
   std::call_once(made_bulk_connections_, [&] {
     TeachMallocToKeepBuffers();
     for (int i = 0; i < options_.bulk_connections; ++i) {
-      bulk_connections_.push_back(std::make_unique<Connection>(address_));
+      bulk_connections_.push_back(connection().NewTwin());
     }
   });
   return bulk_connections_;

@@ -15,6 +15,9 @@
 
 namespace sidewarp::internal {
 
+// How a call through a balanced name ends if its tensors are so large that they need a buffer.
+absl::Status NeedsOneServerError();
+
 // Starts nothing of gRPC until it is used.
 class GrpcRoute final : public Route {
  public:
@@ -30,6 +33,7 @@ class GrpcRoute final : public Route {
 
   const std::string address_;
   const ClientOptions options_;
+  const bool balanced_;
   std::once_flag made_connection_;
   std::unique_ptr<Connection> connection_;
   std::once_flag made_bulk_connections_;

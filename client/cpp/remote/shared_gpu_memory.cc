@@ -68,6 +68,10 @@ class SharedGpuMemory final : public GpuMemory {
 
 absl::StatusOr<Tensor> Client::ShareGpuMemory(void* device_pointer, DType dtype, Shape shape,
                                               const CallOptions& options) const {
+  if (cluster_) {
+    return absl::FailedPreconditionError(
+        "GPU memory is shared with one server, on this host; use its own client");
+  }
   SW_ASSIGN_OR_RETURN(const size_t size, internal::CheckedByteSize(dtype, shape));
   SW_ASSIGN_OR_RETURN(auto exported, internal::CudaExport::Of(device_pointer));
   const std::span<std::byte> rest = exported->allocation().subspan(

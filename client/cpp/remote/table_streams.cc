@@ -4,6 +4,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
+#include "client/cpp/cluster/cluster.h"
 #include "client/cpp/remote/grpc_route.h"
 #include "client/cpp/remote/model_rpc.h"
 #include "sidewarp/client.h"
@@ -15,15 +16,12 @@ namespace sidewarp {
 namespace {
 
 using internal::AwaitableEnd;
+using internal::DataBytesOf;
 using internal::DeadlineAfter;
 using internal::DecodeModel;
+using internal::StreamSources;
 
 constexpr size_t kRowPieceBytes = size_t{1} << 20;
-
-// The server says what is wrong with an impossible table.
-size_t DataBytesOf(const TableSpec& table) {
-  return StreamBytesOf(table).value_or(TableBytes()).total();
-}
 
 // Stops early, with no error of its own, if the RPC has ended.
 absl::Status WriteRows(internal::RpcWriter& writer, const std::vector<size_t>& sizes,
@@ -85,18 +83,6 @@ absl::StatusOr<TableSource> SourceOf(const Table& table, std::optional<RowFormat
   return source;
 }
 
-absl::StatusOr<ModelStatus> StreamSources(const Client& client, const std::string& model,
-                                          const std::vector<TableSource>& sources,
-                                          const LoadOptions& options) {
-  std::vector<TableSpec> specs;
-  specs.reserve(sources.size());
-  for (const TableSource& source : sources) specs.push_back(source.spec);
-  const auto read = [&](size_t table, size_t offset, std::span<std::byte> into) {
-    return sources[table].Read(offset, into);
-  };
-  return client.StreamTables(model, specs, read, options);
-}
-
 // Puts the messages of an export into a file.
 class ExportReader {
  public:
@@ -132,14 +118,28 @@ class ExportReader {
 
 }  // namespace
 
+absl::StatusOr<ModelStatus> internal::StreamSources(const Client& client, const std::string& model,
+                                                    const std::vector<TableSource>& sources,
+                                                    const LoadOptions& options) {
+  std::vector<TableSpec> specs;
+  specs.reserve(sources.size());
+  for (const TableSource& source : sources) specs.push_back(source.spec);
+  const auto read = [&](size_t table, size_t offset, std::span<std::byte> into) {
+    return sources[table].Read(offset, into);
+  };
+  return client.StreamTables(model, specs, read, options);
+}
+
 absl::StatusOr<ModelStatus> Client::StreamTables(const std::string& model,
                                                  const std::vector<TableSpec>& tables,
                                                  const TableReader& read,
                                                  const LoadOptions& options) const {
+  if (cluster_) return cluster_->StreamTables(model, tables, read, options);
   auto first = std::make_unique<v1::PutTablesRequest>();
   first->set_model(model);
   first->set_device(options.device);
   first->set_drop_previous(options.drop_previous);
+  if (options.shard) internal::EncodeShard(*options.shard, *first->mutable_shard());
   std::vector<size_t> sizes;
   for (TableSpec table : tables) {
     if (options.configure) options.configure(table);
@@ -192,6 +192,7 @@ absl::StatusOr<ModelStatus> Client::LoadTables(const std::string& model, const s
 
 absl::StatusOr<ModelStatus> Client::ExportModel(const std::string& model, const std::string& path,
                                                 const ExportOptions& options) const {
+  if (cluster_) return cluster_->ExportModel(model, path, options);
   auto request = std::make_unique<v1::ExportModelRequest>();
   request->set_model(model);
   request->mutable_tables()->Add(options.tables.begin(), options.tables.end());

@@ -1,7 +1,8 @@
-// The C++ client of a Sidewarp server. docs/cpp.md is its manual.
+// The C++ client of one Sidewarp server, or of many. docs/cpp.md is its manual.
 #ifndef SIDEWARP_CLIENT_H_
 #define SIDEWARP_CLIENT_H_
 
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +21,7 @@
 
 namespace sidewarp {
 namespace internal {
+class Cluster;
 class GrpcRoute;
 class Leases;
 class Router;
@@ -30,12 +32,21 @@ class Router;
 // until it is back.
 class Client {
  public:
-  // `address` is "host:port" or "unix:PATH". Fails unless a server answers there.
+  // `address` is "host:port", "unix:PATH", or a balanced name such as "dns:///name:port". Fails
+  // unless a server answers there.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
+  // Replicas or shards, in the order of the shards. Fails unless at least one answers.
+  static absl::StatusOr<Client> Connect(const std::vector<std::string>& addresses,
+                                        const ClientOptions& options = {});
+  static absl::StatusOr<Client> Connect(std::initializer_list<std::string> addresses,
+                                        const ClientOptions& options = {}) {
+    return Connect(std::vector<std::string>(addresses), options);
+  }
 
   // For Connect.
   Client(std::shared_ptr<internal::Router> router, std::shared_ptr<internal::GrpcRoute> grpc);
+  Client(std::string address, std::shared_ptr<internal::Cluster> cluster);
 
   // These wait for the result.
   absl::StatusOr<AttentionResult> Attention(const AttentionRequest& request,
@@ -67,7 +78,8 @@ class Client {
   // Opens an empty KV cache.
   absl::StatusOr<KvCache> CreateKvCache(const KvCacheSpec& spec,
                                         const CallOptions& options = {}) const;
-  // KvCache::Attend for many caches of one shape and device. Their tokens follow one another.
+  // KvCache::Attend for many caches of one shape, server and device. Their tokens follow one
+  // another.
   absl::StatusOr<AttentionResult> Attend(std::span<const KvStep> steps, const KvRequest& request,
                                          const CallOptions& options = {}) const;
   Future<AttentionResult> StartAttend(std::span<const KvStep> steps, const KvRequest& request,
@@ -97,7 +109,8 @@ class Client {
   absl::StatusOr<ModelStatus> LoadTables(const std::string& model, const std::string& path,
                                          const LoadOptions& options = {}) const;
   // Streams tables from anywhere. `read` fills `into` with the bytes at `offset` of the keys, rows
-  // and moments of table number `table`, and is called in the order of the data, on this thread.
+  // and moments of table number `table`, and is called on this thread: for one server, in the order
+  // of the data.
   using TableReader =
       std::function<absl::Status(size_t table, size_t offset, std::span<std::byte> into)>;
   absl::StatusOr<ModelStatus> StreamTables(const std::string& model,
@@ -119,10 +132,18 @@ class Client {
   // What the server's /metrics serves, in Prometheus's text format.
   absl::StatusOr<std::string> GetMetrics(const CallOptions& options = {}) const;
 
-  // Whether a lane is open at the moment.
+  // Whether a lane is open at the moment: for a list, to every server.
   bool has_lane() const;
 
+  // As given to Connect. Those of a list are joined by commas.
+  const std::string& address() const { return address_; }
+  // A client of each server of a list, which shares this one's connections. Otherwise there is one.
+  std::vector<Client> members() const;
+
  private:
+  std::string address_;
+  // Either this, or the three below.
+  std::shared_ptr<internal::Cluster> cluster_;
   std::shared_ptr<internal::Router> router_;
   std::shared_ptr<internal::GrpcRoute> grpc_;
   std::shared_ptr<internal::Leases> leases_;

@@ -38,6 +38,8 @@ struct KvCacheSpec {
   std::optional<std::chrono::milliseconds> lease;
   // As named in DeviceStatus. By default the server chooses.
   std::string device;
+  // Among many servers: the address of the one to hold it. By default they take turns.
+  std::string server;
 };
 
 // Appends k and v to a layer, and attends over all that the layer then holds. The options are
@@ -93,7 +95,7 @@ class KvCache {
  public:
   explicit KvCache(std::shared_ptr<internal::Ledger> ledger) : ledger_(std::move(ledger)) {}
 
-  // With value_dim, lease and device filled in.
+  // With value_dim, lease, device and server filled in.
   const KvCacheSpec& spec() const;
   // How many tokens have been appended to each layer.
   std::vector<int64_t> lengths() const;

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "sidewarp/shard.h"
 #include "sidewarp/table_spec.h"
 
 namespace sidewarp {
@@ -24,6 +25,21 @@ enum class Transport : uint8_t {
   kUnary,  // An RPC for each call, which lets a load balancer spread them.
 };
 
+// Paths of PEM files, which are read again when they change.
+struct Tls {
+  // From SIDEWARP_CLIENT_TLS_CA, _CERT, _KEY and _SERVER_NAME. Nothing if none of them is set.
+  static std::optional<Tls> FromEnvironment();
+
+  std::string ca;  // By default the system's authorities.
+  // For a server with --tls-client-ca.
+  std::string cert;
+  std::string key;
+  // What the server's certificate must name. By default the host of the address.
+  std::string server_name;
+
+  bool operator==(const Tls&) const = default;
+};
+
 struct ClientOptions {
   Transport transport = Transport::kAuto;
   std::chrono::nanoseconds connect_timeout = std::chrono::seconds(10);
@@ -33,6 +49,10 @@ struct ClientOptions {
   std::chrono::nanoseconds spin = std::chrono::microseconds(200);
   // How many gRPC connections carry large tensors. They are opened when first needed.
   int bulk_connections = 8;
+  // For a server with --token-file. By default $SIDEWARP_TOKEN; an empty one is not sent.
+  std::optional<std::string> token;
+  // By default Tls::FromEnvironment(). Unix sockets never use TLS.
+  std::optional<Tls> tls;
 };
 
 struct CallOptions {
@@ -42,6 +62,14 @@ struct CallOptions {
   std::stop_token stop;
   // For tensors on a GPU: the cudaStream_t or CUstream whose work the call has to follow.
   void* cuda_stream = nullptr;
+};
+
+// How a list of servers shares a model.
+enum class ShardBy : uint8_t {
+  kAuto,       // By table, but by rows for a table that is more than one server's share.
+  kTable,      // Each table whole on one server.
+  kRows,       // Each table split among all.
+  kReplicate,  // The whole model on every server.
 };
 
 struct LoadOptions {
@@ -58,6 +86,10 @@ struct LoadOptions {
   std::function<void(TableSpec&)> configure;
   // Free the version that is replaced, instead of keeping it to roll back to.
   bool drop_previous = false;
+  // For a list. One server takes the whole model.
+  ShardBy shard_by = ShardBy::kAuto;
+  // For one server: the tables are this part of a model. A list does that for you.
+  std::optional<Shard> shard;
 };
 
 struct ExportOptions {

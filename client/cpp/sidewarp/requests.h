@@ -11,6 +11,7 @@
 
 #include "sidewarp/dtype.h"
 #include "sidewarp/narrow_float.h"
+#include "sidewarp/shard.h"
 #include "sidewarp/table_spec.h"
 #include "sidewarp/tensor.h"
 
@@ -28,7 +29,7 @@ struct Timing {
 
 // The values of these three are those of their namesakes in sidewarp.v1.
 enum class Layout : uint8_t { kBshd = 0, kBhsd = 1 };
-enum class Pooling : uint8_t { kSum = 0, kMean = 1, kMax = 2, kNone = 3 };
+enum class Pooling : uint8_t { kSum = 0, kMean = 1, kMax = 2, kNone = 3, kCount = 4 };
 enum class OnBadId : uint8_t { kError = 0, kSkip = 1 };
 
 // Shows keys from `left` before a query's position to `right` after it. Unset is unbounded.
@@ -97,6 +98,8 @@ struct LookupRequest {
   std::vector<int32_t> once;
   // Have the server keep the ids for an update.
   bool keep_ids = false;
+  // Unless it is 0: read this version, or fail.
+  int64_t model_version = 0;
 };
 
 struct LookupResult {
@@ -106,6 +109,7 @@ struct LookupResult {
   std::optional<Timing> timing;
   int64_t unknown_ids = 0;  // Those that were no key of their table.
   uint64_t kept_ids = 0;    // For UpdateRequest.
+  bool superseded = false;  // The model_version that was asked for is the previous one.
 };
 
 // A call that asks for no work, which measures what the transport alone costs.
@@ -135,6 +139,9 @@ struct ModelStatus {
   int64_t previous_version = 0;  // 0 if there is none to roll back to.
   int64_t writes = 0;
   std::string failure;  // Empty unless the version is damaged on the server's disk.
+  // Set for a version of a sharded model. From a list, `shard` is that of the first server.
+  std::optional<Shard> shard;
+  std::optional<Shard> previous_shard;
 };
 
 struct DeviceStatus {
@@ -153,6 +160,7 @@ struct DeviceStatus {
   int64_t kv_pages_used = 0;
   int64_t kv_pages_free = 0;
   int64_t kv_caches = 0;
+  std::string server;  // From a list: the address of the device's server.
 };
 
 struct ServerStatus {
@@ -162,6 +170,10 @@ struct ServerStatus {
   int64_t host_table_bytes = 0;
   int64_t host_table_bytes_limit = 0;
   bool durable = false;  // Whether it has a --data-dir.
+  // The server's own, from its --advertise. It may be empty.
+  std::string address;
+  // From a list: why each of the servers that are left out gave no status.
+  std::vector<std::string> unreachable;
 };
 
 }  // namespace sidewarp

@@ -1,0 +1,121 @@
+// Client::Connect, for one server or many.
+#include "client/cpp/remote/connect.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cpp/cluster/cluster.h"
+#include "client/cpp/remote/addresses.h"
+#include "client/cpp/remote/credentials.h"
+#include "client/cpp/remote/grpc_route.h"
+#include "client/cpp/router.h"
+#include "sidewarp/status_macros.h"
+#include "sidewarp/unix_socket.h"
+
+namespace sidewarp {
+namespace {
+
+using internal::IsBalancedName;
+
+absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
+  if (addresses.empty()) return absl::InvalidArgumentError("the list of addresses is empty");
+  for (const std::string& address : addresses) {
+    std::string_view rule;
+    if (address.find(':') == std::string::npos) {
+      rule = "it must be HOST:PORT or unix:PATH";
+    } else if (std::ranges::count(addresses, address) > 1) {
+      rule = "a list must not have it twice";
+    } else if (addresses.size() > 1 && IsBalancedName(address)) {
+      rule = "each address of a list must be that of one server";
+    }
+    if (rule.empty()) continue;
+    return absl::InvalidArgumentError(absl::StrFormat("the address is '%s'; %s", address, rule));
+  }
+  return absl::OkStatus();
+}
+
+// gRPC tells these cases apart only in words.
+std::string WhyNoAnswer(const std::string& address, bool with_tls, std::string_view cause) {
+  const auto says = [&](std::string_view words) {
+    return absl::StrContainsIgnoreCase(cause, words);
+  };
+  const bool over_tcp = !UnixPathOf(address);
+  if (over_tcp && with_tls && (says("handshak") || says("verification"))) {
+    return absl::StrFormat(
+        "the TLS handshake with %s failed; the server must have --tls-cert, with a certificate "
+        "that the client's ca has signed and that names its host or server_name (%s)",
+        address, cause);
+  }
+  if (over_tcp && (says("closed") || says("reset") || says("broken pipe") || says("alert") ||
+                   says("end of TCP stream"))) {
+    return absl::StrFormat(
+        "the server at %s hung up; it may want %s (%s)", address,
+        with_tls ? "a client certificate that its --tls-client-ca has signed" : "TLS", cause);
+  }
+  return absl::StrFormat(
+      "no server answers at %s; start sidewarp-server with --listen %s, or correct the address "
+      "(%s)",
+      address, address, cause);
+}
+
+// One that answers is enough, since the others may come.
+absl::Status CheckSomeAnswer(const std::vector<Client>& clients, const ClientOptions& options) {
+  std::vector<Future<PingResult>> pings;
+  pings.reserve(clients.size());
+  for (const Client& client : clients)
+    pings.push_back(client.StartPing({}, {.timeout = options.connect_timeout}));
+  std::vector<std::string> silences;
+  for (size_t i = 0; i < clients.size(); ++i) {
+    const absl::Status status = pings[i].Get().status();
+    const std::string& address = clients[i].address();
+    if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
+      silences.push_back(WhyNoAnswer(address, options.tls.has_value(), status.message()));
+    } else if (!status.ok()) {
+      return {status.code(), absl::StrFormat("%s: %s", address, status.message())};
+    }
+  }
+  if (silences.size() < clients.size()) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrJoin(silences, "\n"));
+}
+
+}  // namespace
+
+Client internal::OpenClient(const std::string& address, const ClientOptions& options) {
+  auto grpc = std::make_shared<GrpcRoute>(address, options);
+  return {std::make_shared<Router>(address, options, grpc), grpc};
+}
+
+absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
+  return Connect(std::vector<std::string>{address}, options);
+}
+
+absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses,
+                                       const ClientOptions& given) {
+  SW_RETURN_IF_ERROR(CheckAddresses(addresses));
+  if (given.bulk_connections < 1) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("bulk_connections is %d; it must be at least 1", given.bulk_connections));
+  }
+  ClientOptions options = given;
+  SW_RETURN_IF_ERROR(internal::ResolveCredentials(options));
+  const bool balanced = IsBalancedName(addresses[0]);
+  // Replicas share a certificate for the name, by whatever address they are reached.
+  if (balanced && options.tls && options.tls->server_name.empty())
+    options.tls->server_name = internal::HostOf(addresses[0]);
+
+  std::vector<Client> clients;
+  clients.reserve(addresses.size());
+  for (const std::string& address : addresses)
+    clients.push_back(internal::OpenClient(address, options));
+  SW_RETURN_IF_ERROR(CheckSomeAnswer(clients, options));
+  const std::string name = absl::StrJoin(addresses, ",");
+  if (balanced) return Client(name, internal::NewBalancedName(clients[0], options));
+  if (clients.size() == 1) return clients[0];
+  return Client(name, internal::NewServerList(std::move(clients)));
+}
+
+}  // namespace sidewarp
