@@ -39,12 +39,16 @@ absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
 }
 
 // gRPC tells these cases apart only in words.
-std::string WhyNoAnswer(const std::string& address, bool with_tls, std::string_view cause) {
+std::string WhyNoAnswer(const std::string& address, const std::optional<Tls>& tls,
+                        std::string_view cause) {
   const auto says = [&](std::string_view words) {
     return absl::StrContainsIgnoreCase(cause, words);
   };
   const bool over_tcp = !UnixPathOf(address);
-  if (over_tcp && with_tls && (says("handshak") || says("verification"))) {
+  if (tls && !tls->key.empty() && says("create security handshaker")) {
+    return absl::StrFormat("the TLS key, %s, does not go with the cert, %s", tls->key, tls->cert);
+  }
+  if (over_tcp && tls && (says("handshak") || says("verification"))) {
     return absl::StrFormat(
         "the TLS handshake with %s failed; the server must have --tls-cert, with a certificate "
         "that the client's ca has signed and that names its host or server_name (%s)",
@@ -52,9 +56,9 @@ std::string WhyNoAnswer(const std::string& address, bool with_tls, std::string_v
   }
   if (over_tcp && (says("closed") || says("reset") || says("broken pipe") || says("alert") ||
                    says("end of TCP stream"))) {
-    return absl::StrFormat(
-        "the server at %s hung up; it may want %s (%s)", address,
-        with_tls ? "a client certificate that its --tls-client-ca has signed" : "TLS", cause);
+    return absl::StrFormat("the server at %s hung up; it may want %s (%s)", address,
+                           tls ? "a client certificate that its --tls-client-ca has signed" : "TLS",
+                           cause);
   }
   return absl::StrFormat(
       "no server answers at %s; start sidewarp-server with --listen %s, or correct the address "
@@ -73,7 +77,7 @@ absl::Status CheckSomeAnswer(const std::vector<Client>& clients, const ClientOpt
     const absl::Status status = pings[i].Get().status();
     const std::string& address = clients[i].address();
     if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
-      silences.push_back(WhyNoAnswer(address, options.tls.has_value(), status.message()));
+      silences.push_back(WhyNoAnswer(address, options.tls, status.message()));
     } else if (!status.ok()) {
       return {status.code(), absl::StrFormat("%s: %s", address, status.message())};
     }
