@@ -27,10 +27,11 @@ void AddDuration(CLI::App& app, const std::string& name, Duration& value, const 
       ->default_str(std::to_string(static_cast<int64_t>(Count(value).count())));
 }
 
-inline void AddSize(CLI::App& app, const std::string& name, std::optional<size_t>& value,
-                    const std::string& help) {
-  app.add_option_function<size_t>(
-         name, [&value](size_t bytes) { value = bytes; }, help)
+// `Size` is size_t, or an optional one.
+template <class Size>
+CLI::Option* AddSize(CLI::App& app, const std::string& name, Size& value, const std::string& help) {
+  return app.add_option_function<size_t>(
+                name, [&value](size_t bytes) { value = bytes; }, help)
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->check(CLI::Range(size_t{4096}, kMaxTensorBytes).description(""))
       ->type_name("SIZE");

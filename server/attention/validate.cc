@@ -13,7 +13,6 @@ namespace {
 using kernels::AttentionProblem;
 
 // Their starts are copied before the call is admitted, so this bounds memory that is not counted.
-constexpr int64_t kMaxPackedSequences = int64_t{1} << 20;
 
 struct Extents {
   int64_t batch = 1, tokens = 0, heads = 0, dim = 0;
@@ -84,9 +83,8 @@ absl::Status CheckFit(const Request& request, const Extents& q, const Extents& k
 absl::Status ReadStarts(const Tensor& tensor, int64_t tokens,
                         absl::InlinedVector<int64_t, 2>& starts) {
   SW_RETURN_IF_ERROR(CheckIndexList(tensor));
-  if (tensor.shape[0] < 1 || tensor.shape[0] > kMaxPackedSequences + 1) {
-    return Invalid(tensor.field, " has ", tensor.shape[0], " entries; it must have one more than",
-                   " there are sequences, of which there may be ", kMaxPackedSequences);
+  if (tensor.shape[0] < 1) {
+    return Invalid(tensor.field, " has no entries; it must have one more than there are sequences");
   }
   starts.resize(tensor.shape[0]);
   ReadIndexList(tensor, starts);

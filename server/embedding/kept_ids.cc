@@ -22,7 +22,7 @@ void KeptIds::DropExpired() {
 uint64_t KeptIds::Keep(std::shared_ptr<const SortedIds> ids) {
   const MutexLock lock(mutex_);
   DropExpired();
-  if (oldest_first_.size() == kMostEntries) oldest_first_.pop_front();
+  if (oldest_first_.size() == limits_.entries) oldest_first_.pop_front();
   size_t bytes = BytesOf(*ids);
   for (auto entry = oldest_first_.end(); entry != oldest_first_.begin();) {
     if ((--entry)->ids->arena != ids->arena) continue;
@@ -30,7 +30,7 @@ uint64_t KeptIds::Keep(std::shared_ptr<const SortedIds> ids) {
     if (bytes > ids->arena->limit() / 4) entry = oldest_first_.erase(entry);
   }
   const uint64_t handle = std::uniform_int_distribution<uint64_t>(1)(entropy_);
-  oldest_first_.push_back({handle, now_() + kLifetime, std::move(ids)});
+  oldest_first_.push_back({handle, now_() + limits_.lifetime, std::move(ids)});
   return handle;
 }
 

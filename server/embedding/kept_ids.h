@@ -31,13 +31,16 @@ struct SortedIds {
   Arena::Block memory;
 };
 
+struct KeptIdsLimits {
+  size_t entries = 1024;
+  Duration lifetime = std::chrono::minutes(1);
+};
+
 // Thread-safe. It needs no thread: every use first drops what has expired.
 class KeptIds {
  public:
-  static constexpr Duration kLifetime = std::chrono::minutes(1);
-  static constexpr size_t kMostEntries = 1024;
-
-  explicit KeptIds(std::function<Time()> now = Clock::now) : now_(std::move(now)) {}
+  explicit KeptIds(std::function<Time()> now = Clock::now, const KeptIdsLimits& limits = {})
+      : now_(std::move(now)), limits_(limits) {}
 
   // Returns the handle. The oldest go if there are too many, or if those of one arena would take
   // over a quarter of it.
@@ -58,6 +61,7 @@ class KeptIds {
   void DropExpired() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::function<Time()> now_;
+  const KeptIdsLimits limits_;
   Mutex mutex_;
   std::deque<Entry> oldest_first_ ABSL_GUARDED_BY(mutex_);
   // Random, so that a handle from before a restart names nothing.

@@ -13,7 +13,6 @@
 namespace sidewarp::server::embedding {
 namespace {
 
-constexpr size_t kMaxTables = 32768;
 constexpr size_t kLoadPieceBytes = size_t{1} << 20;
 // Lookups wait behind each launch that adds keys.
 constexpr size_t kKeysAtOnce = 8192;
@@ -27,8 +26,8 @@ absl::StatusOr<const PoolMember*> Place(std::string_view device, const ModelStor
 }
 
 absl::Status AddTables(const std::vector<TableSpec>& specs, Model& model) {
-  if ((specs.empty() && model.shard.empty()) || specs.size() > kMaxTables) {
-    return Invalid("tables has ", specs.size(), " entries; a model has from 1 to ", kMaxTables);
+  if (specs.empty() && model.shard.empty()) {
+    return Invalid("tables has 0 entries; a model has at least 1");
   }
   for (const TableSpec& sent : specs) {
     Table& table = model.tables.emplace_back();
@@ -68,6 +67,9 @@ std::byte* RowsOf(const Table& table) {
 
 absl::StatusOr<ModelBuilder> ModelBuilder::Start(const LoadRequest& request, ModelStore& store) {
   SW_RETURN_IF_ERROR(CheckName("model", request.model));
+  if (request.stored == nullptr) {
+    SW_RETURN_IF_ERROR(store.CheckLimits(request.model, request.tables.size()));
+  }
   const auto model = std::make_shared<Model>();
   model->name = request.model;
   model->asked_device = request.device;

@@ -44,8 +44,9 @@ absl::Status CheckIsMeant(const Model& model, int64_t version) {
 }  // namespace
 
 ModelStore::ModelStore(const DevicePool& pool, size_t host_table_bytes,
-                       std::unique_ptr<storage::DataFolder> folder)
+                       std::unique_ptr<storage::DataFolder> folder, const ModelLimits& limits)
     : pool_(pool),
+      limits_(limits),
       host_budget_("table memory on the host (--host-table-memory)", host_table_bytes),
       folder_(std::move(folder)),
       last_version_(folder_ == nullptr ? 0 : folder_->LastVersion()) {}
@@ -76,8 +77,21 @@ void ModelStore::Restore(Versions versions) {
   std::swap(models_[versions.serving->name], versions);
 }
 
+absl::Status ModelStore::CheckLimits(std::string_view name, size_t tables) const {
+  if (tables > limits_.tables) {
+    return Invalid("tables has ", tables, " entries; the most is ", limits_.tables,
+                   " (--max-tables)");
+  }
+  const MutexLock lock(mutex_);
+  if (models_.size() < limits_.models || models_.contains(name)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the server has ", models_.size(),
+                                                   " models, and the most is ", limits_.models,
+                                                   " (--max-models); unload one"));
+}
+
 absl::StatusOr<Versions> ModelStore::Publish(std::shared_ptr<Model> model, bool keep_previous) {
   const MutexLock switching(switching_);
+  SW_RETURN_IF_ERROR(CheckLimits(model->name, model->tables.size()));
   Versions old = FindVersions(model->name).value_or(Versions());
   Versions versions = {.serving = std::move(model)};
   if (keep_previous && old.serving != nullptr) {

@@ -24,19 +24,28 @@ struct Versions {
   std::shared_ptr<Model> previous;  // May be null.
 };
 
+// These bound the host memory that descriptions take, which no budget counts. What a data folder
+// has already comes back regardless.
+struct ModelLimits {
+  size_t models = 1024;
+  size_t tables = 32768;  // In a model.
+};
+
 // Thread-safe. A version that is dropped lives on until its last call ends. The calls that change
 // what is served wait for the data folder, and change nothing if that fails. The others never wait.
 class ModelStore {
  public:
   // `folder` may be null.
   ModelStore(const DevicePool& pool, size_t host_table_bytes,
-             std::unique_ptr<storage::DataFolder> folder = nullptr);
+             std::unique_ptr<storage::DataFolder> folder = nullptr, const ModelLimits& limits = {});
 
   const DevicePool& pool() const { return pool_; }
   Budget& host_budget() { return host_budget_; }
   storage::DataFolder* folder() const { return folder_.get(); }
   int64_t NextVersion(const Model& model);
 
+  // Whether a model of this name, with so many tables, is within the limits now.
+  absl::Status CheckLimits(std::string_view name, size_t tables) const;
   // Serves `model` in the place of any other of its name.
   absl::StatusOr<Versions> Publish(std::shared_ptr<Model> model, bool keep_previous);
   // Serves what the data folder has already.
@@ -66,6 +75,7 @@ class ModelStore {
   size_t BytesIn(const Budget& budget, const Model* model) const;
 
   const DevicePool& pool_;
+  const ModelLimits limits_;
   Budget host_budget_;
   const std::unique_ptr<storage::DataFolder> folder_;
   std::atomic<int64_t> last_version_;

@@ -119,9 +119,10 @@ absl::StatusOr<CacheInfo> CacheStore::Fork(const CacheId& id) {
   Home& home = *parent->home;
   if (const size_t holds = home.pages.holds() + parent->cache->pages();
       holds > limits_.page_holds) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "with this fork the caches on ", home.member->name(), " would list ", holds,
-        " pages, shared ones included; the most is ", limits_.page_holds, "; close some"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("with this fork the caches on ", home.member->name(), " would list ", holds,
+                     " pages, shared ones included; the most is ", limits_.page_holds,
+                     " (--max-kv-page-holds); close some"));
   }
   return Add(std::make_shared<Cache>(*parent->cache), home, now);
 }
@@ -241,8 +242,8 @@ absl::Status CacheStore::CheckRoom(const Spec& spec) const {
   }
   return absl::ResourceExhaustedError(
       absl::StrCat(entries_.size(), " caches with ", layers_, " layers are open, and this one has ",
-                   spec.layers, "; the most is ", limits_.caches, " caches and ", limits_.layers,
-                   " layers; try again when some are closed"));
+                   spec.layers, "; the most is ", limits_.caches, " caches (--max-kv-caches) and ",
+                   limits_.layers, " layers (--max-kv-layers); try again when some are closed"));
 }
 
 CacheInfo CacheStore::Add(std::shared_ptr<Cache> cache, Home& home, Time now) {

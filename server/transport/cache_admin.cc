@@ -7,6 +7,7 @@
 #include "absl/log/log.h"
 #include "server/base/errors.h"
 #include "server/transport/messages.h"
+#include "server/transport/request_counts.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -52,7 +53,7 @@ absl::Status EncodeInfo(const absl::StatusOr<kv::CacheInfo>& info, v1::KvCacheIn
 
 }  // namespace
 
-absl::Status Answer(kv::CacheStore& store, const v1::CreateKvCacheRequest& request,
+absl::Status Answer(const Services& services, const v1::CreateKvCacheRequest& request,
                     v1::CreateKvCacheResponse& response) {
   if (!request.has_spec()) return Invalid("spec is missing; it is required");
   SW_ASSIGN_OR_RETURN(const kv::Spec spec, DecodeSpec(request.spec()));
@@ -60,65 +61,65 @@ absl::Status Answer(kv::CacheStore& store, const v1::CreateKvCacheRequest& reque
   if (!request.beside().empty()) {
     if (!device.empty()) return Invalid("device and beside are both given; give at most one");
     SW_ASSIGN_OR_RETURN(const kv::CacheId id, DecodeCacheId("beside", request.beside()));
-    SW_ASSIGN_OR_RETURN(const kv::Format format, store.FormatOf(id, "beside"));
+    SW_ASSIGN_OR_RETURN(const kv::Format format, services.caches.FormatOf(id, "beside"));
     device = format.member->name();
   }
-  return EncodeInfo(store.Create(spec, device), *response.mutable_cache());
+  return EncodeInfo(services.caches.Create(spec, device), *response.mutable_cache());
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::ForkKvCacheRequest& request,
+absl::Status Answer(const Services& services, const v1::ForkKvCacheRequest& request,
                     v1::ForkKvCacheResponse& response) {
   SW_ASSIGN_OR_RETURN(const kv::CacheId id, DecodeCacheId("id", request.id()));
-  return EncodeInfo(store.Fork(id), *response.mutable_cache());
+  return EncodeInfo(services.caches.Fork(id), *response.mutable_cache());
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::TruncateKvCacheRequest& request,
+absl::Status Answer(const Services& services, const v1::TruncateKvCacheRequest& request,
                     v1::TruncateKvCacheResponse&) {
   SW_ASSIGN_OR_RETURN(const kv::CacheId id, DecodeCacheId("id", request.id()));
-  return store.Truncate(id, request.length(),
-                        request.has_layer() ? std::optional(request.layer()) : std::nullopt);
+  return services.caches.Truncate(
+      id, request.length(), request.has_layer() ? std::optional(request.layer()) : std::nullopt);
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::DescribeKvCacheRequest& request,
+absl::Status Answer(const Services& services, const v1::DescribeKvCacheRequest& request,
                     v1::DescribeKvCacheResponse& response) {
   SW_ASSIGN_OR_RETURN(const kv::CacheId id, DecodeCacheId("id", request.id()));
-  return EncodeInfo(store.Describe(id), *response.mutable_cache());
+  return EncodeInfo(services.caches.Describe(id), *response.mutable_cache());
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::RenewKvCachesRequest& request,
+absl::Status Answer(const Services& services, const v1::RenewKvCachesRequest& request,
                     v1::RenewKvCachesResponse& response) {
-  SW_RETURN_IF_ERROR(CheckCacheCount("ids", request.ids_size()));
+  SW_RETURN_IF_ERROR(CheckCounts(request, services.limits));
   std::vector<kv::CacheId> ids(request.ids_size());
   for (int i = 0; i < request.ids_size(); ++i) {
     const absl::StatusOr<kv::CacheId> id = DecodeCacheId("it", request.ids(i));
     if (!id.ok()) return InContext(absl::StrCat("ids[", i, "]"), id.status());
     ids[i] = *id;
   }
-  for (const int32_t place : store.Renew(ids)) response.add_lost(place);
+  for (const int32_t place : services.caches.Renew(ids)) response.add_lost(place);
   return absl::OkStatus();
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::CloseKvCacheRequest& request,
+absl::Status Answer(const Services& services, const v1::CloseKvCacheRequest& request,
                     v1::CloseKvCacheResponse&) {
   SW_ASSIGN_OR_RETURN(const kv::CacheId id, DecodeCacheId("id", request.id()));
-  return store.Close(id);
+  return services.caches.Close(id);
 }
 
-absl::Status Answer(kv::CacheStore& store, const v1::CallRequest& request,
+absl::Status Answer(const Services& services, const v1::CallRequest& request,
                     v1::CallResponse& response) {
   switch (request.kind_case()) {
     case v1::CallRequest::kCreateKvCache:
-      return Answer(store, request.create_kv_cache(), *response.mutable_create_kv_cache());
+      return Answer(services, request.create_kv_cache(), *response.mutable_create_kv_cache());
     case v1::CallRequest::kForkKvCache:
-      return Answer(store, request.fork_kv_cache(), *response.mutable_fork_kv_cache());
+      return Answer(services, request.fork_kv_cache(), *response.mutable_fork_kv_cache());
     case v1::CallRequest::kTruncateKvCache:
-      return Answer(store, request.truncate_kv_cache(), *response.mutable_truncate_kv_cache());
+      return Answer(services, request.truncate_kv_cache(), *response.mutable_truncate_kv_cache());
     case v1::CallRequest::kDescribeKvCache:
-      return Answer(store, request.describe_kv_cache(), *response.mutable_describe_kv_cache());
+      return Answer(services, request.describe_kv_cache(), *response.mutable_describe_kv_cache());
     case v1::CallRequest::kRenewKvCaches:
-      return Answer(store, request.renew_kv_caches(), *response.mutable_renew_kv_caches());
+      return Answer(services, request.renew_kv_caches(), *response.mutable_renew_kv_caches());
     case v1::CallRequest::kCloseKvCache:
-      return Answer(store, request.close_kv_cache(), *response.mutable_close_kv_cache());
+      return Answer(services, request.close_kv_cache(), *response.mutable_close_kv_cache());
     default:
       LOG(FATAL) << "a call of kind " << request.kind_case() << " is not answered here";
   }

@@ -93,7 +93,6 @@ absl::Status DecodeDestination(std::string_view field, bool placed, const v1::Pl
 
 template <class Message>
 absl::Status DecodeFeatures(const Message& message, embedding::BagsRequest& request) {
-  constexpr size_t kMostLines = size_t{1} << 20;
   request.features.assign(message.features().begin(), message.features().end());
   std::string_view lines = message.feature_lines();
   if (lines.empty()) return absl::OkStatus();
@@ -102,9 +101,6 @@ absl::Status DecodeFeatures(const Message& message, embedding::BagsRequest& requ
   }
   if (lines.back() != '\n') return Invalid("feature_lines does not end with a newline; it must");
   while (!lines.empty()) {
-    if (request.features.size() == kMostLines) {
-      return Invalid("feature_lines has too many names; the most is ", kMostLines);
-    }
     request.features.push_back(lines.substr(0, lines.find('\n')));
     lines.remove_prefix(request.features.back().size() + 1);
   }
@@ -132,12 +128,6 @@ absl::StatusOr<kv::CacheId> DecodeCacheId(std::string_view field, std::string_vi
   }
   std::memcpy(id.data(), bytes.data(), sizeof id);
   return id;
-}
-
-absl::Status CheckCacheCount(std::string_view field, int count) {
-  constexpr int kMost = 1 << 16;
-  if (count <= kMost) return absl::OkStatus();
-  return Invalid(field, " has ", count, " entries; the most is ", kMost);
 }
 
 // These keep a field's name, its presence and its two ends from being written out four times.
@@ -211,7 +201,6 @@ absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
 absl::Status Decode(const v1::AttendKvCacheRequest& message, const Origin& origin,
                     kv::AttendRequest& request) {
   request.layer = message.layer();
-  SW_RETURN_IF_ERROR(CheckCacheCount("steps", message.steps_size()));
   request.steps.reserve(message.steps_size());
   for (const v1::KvStep& step : message.steps()) {
     const absl::StatusOr<kv::CacheId> id = DecodeCacheId("id", step.id());

@@ -40,10 +40,9 @@ struct Origin {
 
 absl::StatusOr<DType> DecodeType(std::string_view field, v1::DataType dtype);
 absl::StatusOr<kv::CacheId> DecodeCacheId(std::string_view field, std::string_view bytes);
-// Bounds how many caches one call names, and so how long it keeps other calls from theirs.
-absl::Status CheckCacheCount(std::string_view field, int count);
 
-// Checks each tensor in itself; how they fit together is the op's to check.
+// Checks each tensor in itself; how they fit together is the op's to check. CheckCounts comes
+// first.
 absl::Status Decode(const v1::AttentionRequest& message, const Origin& origin,
                     attention::Request& request);
 absl::Status Decode(const v1::LookupRequest& message, const Origin& origin,

@@ -4,8 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "server/base/errors.h"
 #include "server/transport/cache_admin.h"
+#include "server/transport/request_counts.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -40,12 +42,28 @@ Role RoleNeededFor(v1::CallRequest::KindCase kind) {
   }
 }
 
+absl::Status QueueFullError(const Executor& executor, size_t most) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat(most, " calls wait for ", executor.name(),
+                   ", which is the most (--max-queued-calls); try again shortly"));
+}
+
 }  // namespace
+
+template <class Message, class Request>
+absl::Status PendingCall::DecodeWithinLimits(const Message& message, const Origin& origin,
+                                             Request& request) const {
+  if (services_.rate != nullptr) SW_RETURN_IF_ERROR(services_.rate->Take(arrived_));
+  if constexpr (requires { CheckCounts(message, services_.limits); }) {
+    SW_RETURN_IF_ERROR(CheckCounts(message, services_.limits));
+  }
+  return Decode(message, origin, request);
+}
 
 void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
   attention::Request decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<AttentionJob>(
       attention::kOp,
       status.ok() ? AttentionJob::Admit(std::move(decoded), services_.pool) : status,
@@ -55,7 +73,7 @@ void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origi
 void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
   embedding::LookupRequest decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<LookupJob>(
       embedding::kLookupOp,
       status.ok() ? LookupJob::Admit(decoded, services_.models, services_.pool) : status,
@@ -66,7 +84,7 @@ void PendingCall::Admit(const v1::AttendKvCacheRequest& request, const Origin& o
                         Time deadline) {
   arrived_ = Clock::now();
   kv::AttendRequest decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<kv::AttendJob>(
       kv::kAttendOp,
       status.ok() ? kv::AttendJob::Admit(decoded, services_.caches, services_.pool) : status,
@@ -77,7 +95,7 @@ void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& o
                         Time deadline) {
   arrived_ = Clock::now();
   kv::ExportRequest decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<kv::ExportJob>(
       kv::kExportOp,
       status.ok() ? kv::ExportJob::Admit(decoded, services_.caches, services_.pool) : status,
@@ -87,7 +105,7 @@ void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& o
 void PendingCall::Admit(const v1::UpsertRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
   embedding::UpsertRequest decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<UpsertJob>(embedding::kUpsertOp,
                     status.ok() ? UpsertJob::Admit(decoded, services_.models) : status,
                     request.return_timing(), origin, deadline);
@@ -97,7 +115,7 @@ void PendingCall::Admit(const v1::UpsertRequest& request, const Origin& origin, 
 void PendingCall::Admit(const v1::UpdateRequest& request, const Origin& origin, Time deadline) {
   arrived_ = Clock::now();
   embedding::UpdateRequest decoded;
-  const absl::Status status = Decode(request, origin, decoded);
+  const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<UpdateJob>(
       embedding::kUpdateOp,
       status.ok() ? UpdateJob::Admit(decoded, services_.models, services_.kept_ids) : status,
@@ -148,7 +166,7 @@ void PendingCall::Admit(const v1::CallRequest& request, const Origin& origin) {
       return;
     default:
       answer_ = std::make_unique<v1::CallResponse>();
-      refusal_ = Answer(services_.caches, request, *answer_);
+      refusal_ = Answer(services_, request, *answer_);
   }
 }
 
@@ -157,6 +175,10 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
                          bool wants_timing, const Origin& origin, Time deadline) {
   op_ = op;
   wants_timing_ = wants_timing;
+  if (const size_t most = services_.limits.queued_calls;
+      job.ok() && std::cmp_greater_equal((*job)->executor->queued(), most)) {
+    job = QueueFullError(*(*job)->executor, most);
+  }
   refusal_ = job.status();
   if (!job.ok()) return;
   job_ = *std::move(job);
@@ -307,7 +329,9 @@ absl::Status AnswerPing(uint32_t reply_bytes, v1::PingResponse& response) {
   if (reply_bytes > kMaxBytes) {
     return Invalid("reply_bytes is ", reply_bytes, "; the most is ", kMaxBytes);
   }
-  response.set_payload(absl::Cord(std::string(reply_bytes, '\0')));
+  // Shared, since no budget counts the replies that wait for slow readers.
+  static const absl::NoDestructor<absl::Cord> kZeros(std::string(kMaxBytes, '\0'));
+  response.set_payload(kZeros->Subcord(0, reply_bytes));
   return absl::OkStatus();
 }
 

@@ -68,6 +68,9 @@ class PendingCall : public Caller {
  private:
   enum class Progress : uint8_t { kUnwatched, kWatched, kFinished };
 
+  template <class Message, class Request>
+  absl::Status DecodeWithinLimits(const Message& message, const Origin& origin,
+                                  Request& request) const;
   template <class OpJob>
   void Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJob>> job, bool wants_timing,
               const Origin& origin, Time deadline);

@@ -9,6 +9,8 @@
 #include "server/kv/cache_store.h"
 #include "server/metrics/metrics.h"
 #include "server/transport/buffer_registry.h"
+#include "server/transport/limits.h"
+#include "server/transport/rate_limit.h"
 
 namespace sidewarp::server {
 
@@ -24,6 +26,8 @@ struct Services {
   BufferRegistry& buffers;
   Metrics& metrics;
   const Tokens* tokens = nullptr;  // Null if calls need none.
+  Limits limits = {};
+  RateLimit* rate = nullptr;  // Null for no limit.
 };
 
 }  // namespace sidewarp::server

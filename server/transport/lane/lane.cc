@@ -73,6 +73,8 @@ void Lane::Start(const lane::Entry& entry, absl::FunctionRef<bool()> needed) {
       if (other.id() == request_.cancel().id()) other.Cancel();
     }
   }
+  constexpr size_t kKeptBytes = size_t{32} << 10;  // Parsed, it can be some thirty times that.
+  if (message_.size() > kKeptBytes) v1::CallRequest().Swap(&request_);
   if (calls_.size() - free_calls_.size() > 1 || needed()) return call.Submit();
   if (!call.SubmitAndStay(needed)) return;
   Answer(call);

@@ -24,6 +24,7 @@ namespace {
 
 constexpr Duration kHelloTimeout = std::chrono::seconds(5);
 constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
+constexpr size_t kMostAwaitedHellos = 256;  // Once all lanes are taken. Others wait in the backlog.
 constexpr int kTickMillis = 10;
 constexpr size_t kPageBytes = 4096;
 
@@ -41,7 +42,8 @@ absl::StatusOr<FileDescriptor> Listen(const std::string& path) {
 LaneServer::LaneServer(const LaneOptions& options, const Services& services)
     : options_(options),
       services_(services),
-      budget_("lane memory (--lane-memory)", options.total_bytes) {}
+      budget_("lane memory (--lane-memory)", options.total_bytes),
+      places_(services.limits.lanes, "lanes and added spaces", "--max-lanes") {}
 
 absl::StatusOr<std::unique_ptr<LaneServer>> LaneServer::Start(const LaneOptions& options,
                                                               const Services& services) {
@@ -85,7 +87,8 @@ void LaneServer::Run() {
   pthread_setname_np(pthread_self(), "sw-lane-greeter");
   std::vector<pollfd> watched;
   while (true) {
-    const bool accepting = Clock::now() >= accept_after_;
+    const bool accepting = Clock::now() >= accept_after_ &&
+                           connections_.size() < services_.limits.lanes + kMostAwaitedHellos;
     bool has_timers = !accepting || !closing_.empty();
     watched.clear();
     for (const Connection& connection : connections_) {
@@ -162,6 +165,7 @@ absl::Status LaneServer::Welcome(const v1::LaneHello& hello, Connection& connect
   if (hello.size() == 0 || hello.size() > kMaxTensorBytes) {
     return Invalid("size is ", hello.size(), "; it must be from 1 to 2^48");
   }
+  SW_ASSIGN_OR_RETURN(connection.place, places_.Take());
   std::shared_ptr<Budget> client;
   if (hello.lane() == 0) {
     client = std::make_shared<Budget>("this client's lane memory (--lane-client-memory)",

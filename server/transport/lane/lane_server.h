@@ -16,6 +16,7 @@
 #include "server/base/budget.h"
 #include "server/base/clock.h"
 #include "server/transport/buffer_registry.h"
+#include "server/transport/count_limit.h"
 #include "server/transport/lane/doorbell.h"
 #include "server/transport/lane/lane_memory.h"
 #include "server/transport/services.h"
@@ -62,6 +63,7 @@ class LaneServer {
     // After the hello. `lane` is the id of the lane that the memory is, or belongs to.
     std::shared_ptr<LaneMemory> memory;
     std::optional<BufferRegistry::Listing> listing;
+    CountLimit::Place place;
     uint64_t lane = 0;
     bool closed = false;
   };
@@ -79,6 +81,7 @@ class LaneServer {
   const LaneOptions options_;
   const Services& services_;
   Budget budget_;
+  CountLimit places_;
   std::vector<FileDescriptor> listeners_;
   Doorbell stop_;
 

@@ -134,7 +134,7 @@ TEST_F(KeptIdsTest, ServeOneUpdateAndItsRetries) {
 
 TEST_F(KeptIdsTest, ExpireAndDoNotOutliveTheirVersion) {
   const v1::CallRequest late = KeepAndPlanUpdate({7});
-  services_.AdvanceLeases(server::embedding::KeptIds::kLifetime);
+  services_.AdvanceLeases(server::embedding::KeptIdsLimits().lifetime);
   EXPECT_THAT(ErrorOf(late), StartsWith("kept ids lost"));
   EXPECT_EQ(services_.call_bytes_in_use(), 0);
 
