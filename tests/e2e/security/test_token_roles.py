@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import subprocess
 import urllib.error
 
 import grpc
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 from sidewarp.v1 import call_pb2, embedding_pb2, tensor_pb2
+from support.any_rpc import outcome_of, served_methods
 from support.bare_lane import BareLane
 from support.raw_rpc import call, int32_tensor, open_channel, row_lookup
 from support.server import Server, wait_until
@@ -28,16 +28,10 @@ def bearer(token):
 
 
 def refusal_of(channel, method, metadata=()):
-    """How an empty message fares, whatever the method's kind. None if it gets past the check."""
-    rpc = channel.stream_stream(f"/{method}")(iter([b""]), metadata=metadata, timeout=60)
-    try:
-        next(rpc, None)
-    except grpc.RpcError as error:
-        assert error.code() not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
-        return error.code() if error.code() in REFUSALS else None
-    finally:
-        rpc.cancel()
-    return None
+    """None if an empty message gets past the check."""
+    code, _ = outcome_of(channel, method, metadata=metadata)
+    assert code not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+    return code if code in REFUSALS else None
 
 
 def refusal_in(answer):
@@ -73,17 +67,8 @@ def guarded(tmp_path_factory):
         assert ADMIN[:7] not in server.log()
 
 
-def served_methods(server):
-    def listed(*service):
-        command = ["grpcurl", "-plaintext", "-H", f"authorization: Bearer {COMPUTE}"]
-        return subprocess.check_output([*command, server.address, "list", *service], text=True)
-
-    names = [name for service in listed().split() for name in listed(service).split()]
-    return ["/".join(name.rsplit(".", 1)) for name in names]
-
-
 def test_every_method_that_the_server_lists_is_guarded(guarded):
-    methods = served_methods(guarded)
+    methods = served_methods(guarded, COMPUTE)
     assert {PING, "grpc.reflection.v1.ServerReflection/ServerReflectionInfo"} < set(methods)
     assert {method.split("/")[1] for method in methods} > ADMIN_METHODS | {"Check"}
     for address in (guarded.address, guarded.unix_address):
