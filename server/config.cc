@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "server/base/host_port.h"
 #include "server/flag_types.h"
+#include "server/limit_flags.h"
 #include "server/security_flags.h"
 
 namespace sidewarp::server {
@@ -87,6 +88,9 @@ void AddFlags(CLI::App& app, Config& config) {
   AddSize(app, "--kv-memory", config.devices.kv_bytes, "For KV caches, on each device");
   AddSize(app, "--lane-memory", config.lane_bytes, "Shared with all lane clients together");
   AddSize(app, "--lane-client-memory", config.lane_client_bytes, "Shared with one lane client");
+  AddSize(app, "--grpc-memory", config.limits.grpc_bytes, "For messages that gRPC is receiving");
+
+  AddLimitFlags(app, config);
 
   app.option_defaults()->group("Batching and threads");
   app.add_option("--max-batch-requests", config.executor.batch.max_requests,

@@ -30,6 +30,13 @@ struct Config {
   Duration watchdog = std::chrono::seconds(60);  // 0 for none.
   bool self_test = false;
 
+  Limits limits;
+  int calls_per_second = 0;  // 0 for no limit.
+  size_t http_backlog = 256;
+  embedding::ModelLimits model_limits;
+  embedding::KeptIdsLimits kept_ids;
+  kv::StoreLimits kv_limits;
+
   // What is left unset is sized from the machine.
   std::optional<size_t> host_table_bytes;
   std::optional<size_t> lane_bytes;

@@ -75,7 +75,7 @@ LaneOptions LaneOptionsOf(const Config& config) {
 }  // namespace
 
 Server::Server(const Config& config, std::function<void()> on_last_device_failed)
-    : config_(config), on_last_device_failed_(std::move(on_last_device_failed)) {}
+    : config_(config), on_last_device_failed_(std::move(on_last_device_failed)), kept_ids_(Clock::now, config.kept_ids) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
                                                       std::function<void()> on_last_device_failed) {
@@ -84,7 +84,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   SW_RETURN_IF_ERROR(server->OpenPool());
   // Before the models, so that a long load is seen to be alive.
   if (config.metrics_address != "off") {
-    auto http = HttpServer::Start(config.metrics_address,
+    auto http = HttpServer::Start(config.metrics_address, config.http_backlog,
                                   {.metrics = [&s = *server] { return s.metrics_->Scrape(); },
                                    .may_scrape = std::bind_front(&Server::MayScrape, server.get()),
                                    .ready = std::bind_front(&Server::IsReady, server.get()),
@@ -140,7 +140,7 @@ absl::Status Server::OpenPool() {
   SW_ASSIGN_OR_RETURN(pool_, DevicePool::Create(std::move(opened.devices), opened.host_call_bytes,
                                                 config_.executor, *this));
   watchdog_ = std::make_unique<Watchdog>(*pool_, config_.watchdog);
-  caches_ = std::make_unique<kv::CacheStore>(*pool_);
+  caches_ = std::make_unique<kv::CacheStore>(*pool_, config_.kv_limits);
   ExportPool(*metrics_, *pool_);
   ExportCaches(*metrics_, *pool_, *caches_);
   return absl::OkStatus();
@@ -152,7 +152,7 @@ absl::Status Server::OpenModelStore() {
     SW_ASSIGN_OR_RETURN(folder, storage::DataFolder::Open(config_.data_dir));
   }
   models_ = std::make_unique<embedding::ModelStore>(
-      *pool_, config_.host_table_bytes.value_or(UsableHostMemory() / 2), std::move(folder));
+      *pool_, config_.host_table_bytes.value_or(UsableHostMemory() / 2), std::move(folder), config_.model_limits);
   ExportMemory(*metrics_, "host", "tables", models_->host_budget());
   metrics_->AddGauge("sidewarp_kept_ids_bytes", "Call memory that holds ids for later updates.", {},
                      [this] { return kept_ids_.bytes(); });
@@ -177,8 +177,9 @@ absl::Status Server::LoadModels() {
 }
 
 absl::Status Server::OpenTransports() {
+  if (config_.calls_per_second > 0) rate_.emplace(config_.calls_per_second);
   services_ = std::make_unique<Services>(*pool_, *models_, writes_, kept_ids_, *caches_, buffers_,
-                                         *metrics_, tokens_.get());
+                                         *metrics_, tokens_.get(), config_.limits, rate_ ? &*rate_ : nullptr);
   // The lane comes first, so that a client that finds gRPC up does not settle for it.
   SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });

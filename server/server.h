@@ -5,6 +5,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -72,6 +73,7 @@ class Server final : private ExecutorObserver {
   embedding::WriteQueue writes_;
   std::unique_ptr<kv::CacheStore> caches_;
   BufferRegistry buffers_;
+  std::optional<RateLimit> rate_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<LaneServer> lanes_;
   std::unique_ptr<GrpcServer> grpc_;

@@ -12,8 +12,8 @@ namespace {
 
 class HttplibServer final : public HttpServer {
  public:
-  explicit HttplibServer(const Handlers& handlers) {
-    server_.new_task_queue = [] { return new httplib::ThreadPool(4); };
+  HttplibServer(size_t backlog, const Handlers& handlers) {
+    server_.new_task_queue = [backlog] { return new httplib::ThreadPool(4, /*max_n=*/4, backlog); };
     // An idle connection would hold one of those few threads, and could starve the probes.
     server_.set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_payload_max_length(1024);
     // The default is SO_REUSEPORT, with which two servers would silently share the port.
@@ -68,10 +68,10 @@ class HttplibServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address, size_t backlog,
                                                               const Handlers& handlers) {
   SW_ASSIGN_OR_RETURN(const HostPort where, HostPort::Parse(address));
-  auto server = std::make_unique<HttplibServer>(handlers);
+  auto server = std::make_unique<HttplibServer>(backlog, handlers);
   SW_RETURN_IF_ERROR(server->Listen(where));
   return server;
 }

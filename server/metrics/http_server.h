@@ -2,6 +2,7 @@
 #ifndef SIDEWARP_SERVER_METRICS_HTTP_SERVER_H_
 #define SIDEWARP_SERVER_METRICS_HTTP_SERVER_H_
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
@@ -22,8 +23,8 @@ class HttpServer {
     std::function<bool()> alive;
   };
 
-  // `address` is host:port; port 0 takes a free one.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+  // `address` is host:port; port 0 takes a free one. Once `backlog` connections wait for a thread, it closes new ones.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, size_t backlog,
                                                            const Handlers& handlers);
   virtual ~HttpServer() = default;
 

@@ -3,6 +3,7 @@
 #define SIDEWARP_SERVER_TRANSPORT_LIMITS_H_
 
 #include <cstddef>
+#include <optional>
 
 #include "server/base/clock.h"
 
@@ -17,7 +18,8 @@ struct Limits {
   // Bounds how long one call keeps the others from their caches.
   size_t caches_per_call = size_t{1} << 16;
 
-  size_t connections = 4096;  // On each gRPC listener.
+  std::optional<size_t> grpc_bytes;  // Unset to size it from the machine.
+  size_t connections = 4096;         // On each gRPC listener.
   size_t rpcs_per_connection = 4096;
   size_t streams = 4096;
   size_t held_buffers = 16384;

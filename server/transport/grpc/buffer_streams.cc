@@ -8,6 +8,7 @@
 
 #include "server/base/errors.h"
 #include "server/base/tensor.h"
+#include "server/transport/grpc/parse_request.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/held_buffers.h"
 #include "sidewarp/status_macros.h"
@@ -35,10 +36,21 @@ absl::StatusOr<BufferRange> FindHostRange(const RpcContext& context, uint64_t id
   return RangeOf(std::move(buffer), offset, size);
 }
 
+absl::Status WritePiece(const RpcContext& context, grpc::ByteBuffer& bytes) {
+  v1::WriteBufferRequest piece;
+  SW_RETURN_IF_ERROR(ParseRequest(bytes, context.services.limits, piece));
+  SW_ASSIGN_OR_RETURN(const BufferRange range,
+                      FindHostRange(context, piece.buffer(), piece.offset(), piece.data().size()));
+  CopyBytes(piece.data(), range.data());
+  range.buffer->Wrote(range.offset, range.size);
+  return absl::OkStatus();
+}
+
 class Hold final : public grpc::ServerWriteReactor<v1::HoldBufferResponse>,
                    public OpenStreams::Stream {
  public:
-  Hold(const RpcContext& context, const v1::HoldBufferRequest& request) : context_(context) {
+  Hold(const RpcContext& context, const v1::HoldBufferRequest& request, CountLimit::Place place)
+      : context_(context), place_(std::move(place)) {
     absl::StatusOr<std::shared_ptr<Buffer>> buffer = MakeBuffer(context, request);
     if (!buffer.ok()) {
       End(ToGrpc(buffer.status()));
@@ -62,35 +74,37 @@ class Hold final : public grpc::ServerWriteReactor<v1::HoldBufferResponse>,
   }
 
   const RpcContext& context_;
+  const CountLimit::Place place_;
   std::optional<BufferRegistry::Listing> listing_;
   v1::HoldBufferResponse response_;
   std::atomic<bool> ended_ = false;
 };
 
-class Writer final : public grpc::ServerReadReactor<v1::WriteBufferRequest> {
+class Writer final : public grpc::ServerReadReactor<grpc::ByteBuffer> {
  public:
-  explicit Writer(const RpcContext& context) : context_(context) { StartRead(&piece_); }
+  Writer(const RpcContext& context, CountLimit::Place place)
+      : context_(context), place_(std::move(place)) {
+    StartRead(&bytes_);
+  }
 
   void OnReadDone(bool ok) override {
     if (!ok) return Finish(grpc::Status::OK);
-    const absl::StatusOr<BufferRange> range =
-        FindHostRange(context_, piece_.buffer(), piece_.offset(), piece_.data().size());
-    if (!range.ok()) return Finish(ToGrpc(range.status()));
-    CopyBytes(piece_.data(), range->data());
-    range->buffer->Wrote(range->offset, range->size);
-    StartRead(&piece_);
+    const absl::Status written = WritePiece(context_, bytes_);
+    if (!written.ok()) return Finish(ToGrpc(written));
+    StartRead(&bytes_);
   }
 
   void OnDone() override { delete this; }
 
  private:
   const RpcContext& context_;
-  v1::WriteBufferRequest piece_;
+  const CountLimit::Place place_;
+  grpc::ByteBuffer bytes_;
 };
 
 class Reader final : public grpc::ServerWriteReactor<v1::ReadBufferResponse> {
  public:
-  explicit Reader(absl::StatusOr<BufferRange> range) {
+  Reader(absl::StatusOr<BufferRange> range, CountLimit::Place place) : place_(std::move(place)) {
     if (!range.ok()) {
       Finish(ToGrpc(range.status()));
       return;
@@ -115,6 +129,7 @@ class Reader final : public grpc::ServerWriteReactor<v1::ReadBufferResponse> {
   void OnDone() override { delete this; }
 
  private:
+  const CountLimit::Place place_;
   BufferRange unsent_;
   v1::ReadBufferResponse piece_;
 };
@@ -123,18 +138,25 @@ class Reader final : public grpc::ServerWriteReactor<v1::ReadBufferResponse> {
 
 grpc::ServerWriteReactor<v1::HoldBufferResponse>* StartHoldBuffer(
     const RpcContext& context, const v1::HoldBufferRequest& request) {
-  const auto hold = std::make_shared<Hold>(context, request);
+  absl::StatusOr<CountLimit::Place> place = context.held_buffers.Take();
+  if (!place.ok()) return Refuse<grpc::ServerWriteReactor<v1::HoldBufferResponse>>(place.status());
+  const auto hold = std::make_shared<Hold>(context, request, *std::move(place));
   context.open_streams.Add(hold);
   return hold.get();
 }
 
-grpc::ServerReadReactor<v1::WriteBufferRequest>* StartWriteBuffer(const RpcContext& context) {
-  return new Writer(context);
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartWriteBuffer(const RpcContext& context) {
+  absl::StatusOr<CountLimit::Place> place = context.streams.Take();
+  if (!place.ok()) return Refuse<grpc::ServerReadReactor<grpc::ByteBuffer>>(place.status());
+  return new Writer(context, *std::move(place));
 }
 
 grpc::ServerWriteReactor<v1::ReadBufferResponse>* StartReadBuffer(
     const RpcContext& context, const v1::ReadBufferRequest& request) {
-  return new Reader(FindHostRange(context, request.buffer(), request.offset(), request.size()));
+  absl::StatusOr<CountLimit::Place> place = context.streams.Take();
+  if (!place.ok()) return Refuse<grpc::ServerWriteReactor<v1::ReadBufferResponse>>(place.status());
+  return new Reader(FindHostRange(context, request.buffer(), request.offset(), request.size()),
+                    *std::move(place));
 }
 
 }  // namespace sidewarp::server

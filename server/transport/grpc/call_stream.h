@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "server/transport/grpc/parse_request.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
 #include "sidewarp/arena_message.h"
@@ -16,20 +17,15 @@
 
 namespace sidewarp::server {
 
-// Past either, the stream is not read until answers have gone out. That bounds what a client that
-// never reads can hold.
-inline constexpr size_t kMaxUnanswered = 256;
-inline constexpr size_t kMaxUnansweredBytes = size_t{64} << 20;
-
 enum class AnswerOrder : uint8_t { kAsFinished, kAsAsked };
 
 // `Pending` is a PendingCall that admits a Request and replies with a Response.
 template <class Pending, class Request, class Response, AnswerOrder kOrder>
-class CallStream final : public grpc::ServerBidiReactor<Request, Response>,
+class CallStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, Response>,
                          public OpenStreams::Stream {
  public:
-  CallStream(const RpcContext& context, std::shared_ptr<const Grant> grant)
-      : context_(context), grant_(std::move(grant)) {}
+  CallStream(const RpcContext& context, std::shared_ptr<const Grant> grant, CountLimit::Place place)
+      : context_(context), grant_(std::move(grant)), place_(std::move(place)) {}
 
   void Begin() {
     const MutexLock lock(mutex_);
@@ -40,6 +36,10 @@ class CallStream final : public grpc::ServerBidiReactor<Request, Response>,
 
   void OnReadDone(bool ok) override {
     if (!ok) return End(grpc::Status::OK);
+    if (const absl::Status parsed = ParseRequest(bytes_, context_.services.limits, *request_);
+        !parsed.ok()) {
+      return End(ToGrpc(parsed));
+    }
     Call* call = nullptr;
     {
       const MutexLock lock(mutex_);
@@ -148,17 +148,22 @@ class CallStream final : public grpc::ServerBidiReactor<Request, Response>,
       if (answered_.size() > 1) options.set_buffer_hint();  // The last one flushes them all.
       this->StartWrite(&answered_.front()->response, options);
     }
-    if (!ending_ && !reading_ && calls_.size() < kMaxUnanswered &&
-        held_bytes_ < kMaxUnansweredBytes) {
+    const Limits& limits = context_.services.limits;
+    if (!ending_ && !reading_ && calls_.size() < limits.unanswered_calls &&
+        held_bytes_ < limits.unanswered_bytes) {
       reading_ = true;
-      this->StartRead(request_.get());
+      this->StartRead(&bytes_);
     }
     if (ending_ && calls_.empty() && !std::exchange(finished_, true)) this->Finish(*ending_);
   }
 
   const RpcContext& context_;
   const std::shared_ptr<const Grant> grant_;  // May be null.
-  ArenaMessage<Request> request_;             // The one read in progress has it.
+  const CountLimit::Place place_;
+
+  // The one read in progress has both.
+  grpc::ByteBuffer bytes_;
+  ArenaMessage<Request> request_;
 
   Mutex mutex_;
   std::list<Call> calls_ ABSL_GUARDED_BY(mutex_);  // From being read until their answer is written.
@@ -173,12 +178,14 @@ class CallStream final : public grpc::ServerBidiReactor<Request, Response>,
 };
 
 // The reactor frees itself when its RPC is done.
-template <class Pending = PendingCall, class Request = v1::CallRequest,
-          class Response = v1::CallResponse, AnswerOrder kOrder = AnswerOrder::kAsFinished>
-grpc::ServerBidiReactor<Request, Response>* StartCallStream(const RpcContext& context,
-                                                            std::shared_ptr<const Grant> grant) {
-  const auto stream =
-      std::make_shared<CallStream<Pending, Request, Response, kOrder>>(context, std::move(grant));
+template <class Pending, class Request, class Response, AnswerOrder kOrder>
+grpc::ServerBidiReactor<grpc::ByteBuffer, Response>* StartCallStream(
+    const RpcContext& context, std::shared_ptr<const Grant> grant) {
+  absl::StatusOr<CountLimit::Place> place = context.streams.Take();
+  if (!place.ok())
+    return Refuse<grpc::ServerBidiReactor<grpc::ByteBuffer, Response>>(place.status());
+  const auto stream = std::make_shared<CallStream<Pending, Request, Response, kOrder>>(
+      context, std::move(grant), *std::move(place));
   stream->Begin();
   context.open_streams.Add(stream);
   return stream.get();

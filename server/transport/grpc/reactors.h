@@ -7,9 +7,11 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
 #include "grpcpp/support/status.h"
 #include "server/security/grant.h"
+#include "server/transport/count_limit.h"
 #include "server/transport/grpc/open_streams.h"
 #include "server/transport/grpc/reply_queue.h"
 #include "server/transport/services.h"
@@ -22,6 +24,8 @@ struct RpcContext {
   const Services& services;
   OpenStreams& open_streams;
   ReplyQueue& replies;
+  CountLimit& streams;
+  CountLimit& held_buffers;
   bool allow_cuda_ipc = false;
 };
 
@@ -32,9 +36,18 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
 inline grpc::Status StoppingStatus() { return {grpc::UNAVAILABLE, "the server is stopping"}; }
 
 // Each reactor frees itself when its RPC is done.
+template <class Reactor>
+Reactor* Refuse(const absl::Status& why) {
+  struct Refusal final : Reactor {
+    void OnDone() override { delete this; }
+  };
+  Reactor* reactor = new Refusal;
+  reactor->Finish(ToGrpc(why));
+  return reactor;
+}
 grpc::ServerWriteReactor<v1::HoldBufferResponse>* StartHoldBuffer(
     const RpcContext& context, const v1::HoldBufferRequest& request);
-grpc::ServerReadReactor<v1::WriteBufferRequest>* StartWriteBuffer(const RpcContext& context);
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartWriteBuffer(const RpcContext& context);
 grpc::ServerWriteReactor<v1::ReadBufferResponse>* StartReadBuffer(
     const RpcContext& context, const v1::ReadBufferRequest& request);
 

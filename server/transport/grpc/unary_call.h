@@ -5,10 +5,8 @@
 #include <chrono>
 
 #include "grpcpp/server_context.h"
-#include "grpcpp/support/message_allocator.h"
 #include "server/transport/grpc/reactors.h"
 #include "server/transport/pending_call.h"
-#include "sidewarp/arena_message.h"
 
 namespace sidewarp::server {
 
@@ -61,26 +59,6 @@ grpc::ServerUnaryReactor* StartUnaryCall(const RpcContext& context,
   if (call->SubmitAndStay()) call->AnswerAndDelete();
   return reactor;
 }
-
-// Puts a unary call's messages in an arena.
-template <class Request, class Response>
-class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
- public:
-  grpc::MessageHolder<Request, Response>* AllocateMessages() override { return new Holder; }
-
- private:
-  class Holder final : public grpc::MessageHolder<Request, Response> {
-   public:
-    Holder() {
-      this->set_request(request_.get());
-      this->set_response(google::protobuf::Arena::Create<Response>(request_->GetArena()));
-    }
-    void Release() override { delete this; }
-
-   private:
-    ArenaMessage<Request> request_;
-  };
-};
 
 }  // namespace sidewarp::server
 

@@ -15,6 +15,18 @@ namespace {
 // A stream keeps these for each of its calls, and no budget counts them.
 constexpr size_t kMaxEchoedBytes = 4096;
 
+// Before a parameter's list is split, which takes memory for each entry.
+absl::Status CheckMayTranslate(const inference::ModelInferRequest& request, const Origin& origin,
+                               const Limits& limits) {
+  if (origin.grant != nullptr) SW_RETURN_IF_ERROR(origin.grant->Check(Role::kCompute));
+  for (const auto& [key, value] : request.parameters()) {
+    if (std::cmp_less(std::ranges::count(value.string_param(), ','), limits.features)) continue;
+    return Invalid("parameter ", Quoted(key), " has too many entries; the most is ",
+                   limits.features, " (--max-features)");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool InferCall::is_attention() const { return model_ == kAttentionModel; }
@@ -27,8 +39,7 @@ void InferCall::Admit(inference::ModelInferRequest& request, const Origin& origi
     return;
   }
   request_id_ = request.id();
-  if (absl::Status allowed = origin.grant ? origin.grant->Check(Role::kCompute) : absl::OkStatus();
-      !allowed.ok()) {
+  if (absl::Status allowed = CheckMayTranslate(request, origin, services_.limits); !allowed.ok()) {
     asked_ = std::move(allowed);
   } else if (is_attention()) {
     ArenaMessage<v1::AttentionRequest> ours;

@@ -4,94 +4,68 @@
 #include <utility>
 
 #include "inference.grpc.pb.h"
-#include "server/transport/grpc/call_stream.h"
-#include "server/transport/grpc/credentials.h"
-#include "server/transport/grpc/unary_call.h"
+#include "server/transport/grpc/limited_service.h"
 #include "server/transport/oip/infer_call.h"
 #include "server/transport/oip/models.h"
 
 namespace sidewarp::server::oip {
 namespace {
 
-using grpc::CallbackServerContext;
-using grpc::ServerUnaryReactor;
-using inference::ModelStreamInferResponse;
+absl::Status DescribeSelf(const inference::ServerMetadataRequest&,
+                          inference::ServerMetadataResponse& response) {
+  response.set_name("sidewarp");
+  response.set_version(SIDEWARP_VERSION);
+  response.add_extensions("model_configuration");
+  response.add_extensions("parameters");
+  return absl::OkStatus();
+}
 
-class Service final : public inference::GRPCInferenceService::CallbackService {
+class Service final : public LimitedService<inference::GRPCInferenceService> {
  public:
-  Service(const RpcContext& context, Probes probes)
-      : context_(context), models_(context.services.models), probes_(std::move(probes)) {
-    SetMessageAllocatorFor_ModelInfer(&infer_messages_);
-  }
-
-  ServerUnaryReactor* ServerLive(CallbackServerContext* rpc, const inference::ServerLiveRequest*,
-                                 inference::ServerLiveResponse* response) override {
-    response->set_live(probes_.live());
-    return FinishNow(rpc, absl::OkStatus());
-  }
-
-  ServerUnaryReactor* ServerReady(CallbackServerContext* rpc, const inference::ServerReadyRequest*,
-                                  inference::ServerReadyResponse* response) override {
-    response->set_ready(probes_.ready());
-    return FinishNow(rpc, absl::OkStatus());
-  }
-
-  ServerUnaryReactor* ServerMetadata(CallbackServerContext* rpc,
-                                     const inference::ServerMetadataRequest*,
-                                     inference::ServerMetadataResponse* response) override {
-    response->set_name("sidewarp");
-    response->set_version(SIDEWARP_VERSION);
-    response->add_extensions("model_configuration");
-    response->add_extensions("parameters");
-    return FinishNow(rpc, absl::OkStatus());
-  }
-
-  ServerUnaryReactor* ModelReady(CallbackServerContext* rpc,
-                                 const inference::ModelReadyRequest* request,
-                                 inference::ModelReadyResponse* response) override {
-    response->set_ready(CheckModelReady(models_, request->name(), request->version()).ok());
-    return FinishNow(rpc, absl::OkStatus());
-  }
-
-  ServerUnaryReactor* ModelMetadata(CallbackServerContext* rpc,
-                                    const inference::ModelMetadataRequest* request,
-                                    inference::ModelMetadataResponse* response) override {
-    return FinishNow(rpc, Describe(models_, *request, *response));
-  }
-
-  ServerUnaryReactor* ModelConfig(CallbackServerContext* rpc,
-                                  const inference::ModelConfigRequest* request,
-                                  inference::ModelConfigResponse* response) override {
-    return FinishNow(rpc, Describe(models_, *request, *response));
-  }
-
-  ServerUnaryReactor* RepositoryIndex(CallbackServerContext* rpc,
-                                      const inference::RepositoryIndexRequest* request,
-                                      inference::RepositoryIndexResponse* response) override {
-    ListModels(models_, *request, *response);
-    return FinishNow(rpc, absl::OkStatus());
-  }
-
-  ServerUnaryReactor* ModelInfer(CallbackServerContext* rpc,
-                                 const inference::ModelInferRequest* request,
-                                 inference::ModelInferResponse* response) override {
-    // The message is from our own allocator, and gRPC has no more use for it.
-    return StartUnaryCall<InferCall>(
-        context_, *rpc, const_cast<inference::ModelInferRequest&>(*request), *response);
-  }
-
-  // In order, since Triton's client does not say which request an error belongs to.
-  grpc::ServerBidiReactor<inference::ModelInferRequest, ModelStreamInferResponse>* ModelStreamInfer(
-      CallbackServerContext* rpc) override {
-    return StartCallStream<InferCall, inference::ModelInferRequest, ModelStreamInferResponse,
-                           AnswerOrder::kAsAsked>(context_, GrantOf(context_.services, *rpc));
+  Service(const RpcContext& context, const Probes& probes) : LimitedService(context) {
+    ServeServerState(probes);
+    ServeModelState(context.services.models);
+    ServeCall<inference::ModelInferRequest, inference::ModelInferResponse, InferCall>("ModelInfer");
+    // In order, since Triton's client does not say which request an error belongs to.
+    ServeCallStream<inference::ModelInferRequest, inference::ModelStreamInferResponse, InferCall,
+                    AnswerOrder::kAsAsked>("ModelStreamInfer");
   }
 
  private:
-  const RpcContext& context_;
-  const embedding::ModelStore& models_;
-  const Probes probes_;
-  ArenaAllocator<inference::ModelInferRequest, inference::ModelInferResponse> infer_messages_;
+  void ServeServerState(const Probes& probes) {
+    ServeAtOnce<inference::ServerLiveRequest, inference::ServerLiveResponse>(
+        "ServerLive", [live = probes.live](const auto&, auto& response) {
+          response.set_live(live());
+          return absl::OkStatus();
+        });
+    ServeAtOnce<inference::ServerReadyRequest, inference::ServerReadyResponse>(
+        "ServerReady", [ready = probes.ready](const auto&, auto& response) {
+          response.set_ready(ready());
+          return absl::OkStatus();
+        });
+    ServeAtOnce<inference::ServerMetadataRequest, inference::ServerMetadataResponse>(
+        "ServerMetadata", DescribeSelf);
+  }
+
+  void ServeModelState(const embedding::ModelStore& models) {
+    ServeAtOnce<inference::ModelReadyRequest, inference::ModelReadyResponse>(
+        "ModelReady", [&models](const auto& request, auto& response) {
+          response.set_ready(CheckModelReady(models, request.name(), request.version()).ok());
+          return absl::OkStatus();
+        });
+    const auto describe = [&models](const auto& request, auto& response) {
+      return Describe(models, request, response);
+    };
+    ServeAtOnce<inference::ModelMetadataRequest, inference::ModelMetadataResponse>("ModelMetadata",
+                                                                                   describe);
+    ServeAtOnce<inference::ModelConfigRequest, inference::ModelConfigResponse>("ModelConfig",
+                                                                               describe);
+    ServeAtOnce<inference::RepositoryIndexRequest, inference::RepositoryIndexResponse>(
+        "RepositoryIndex", [&models](const auto& request, auto& response) {
+          ListModels(models, request, response);
+          return absl::OkStatus();
+        });
+  }
 };
 
 }  // namespace
