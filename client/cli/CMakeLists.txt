@@ -12,7 +12,7 @@ target_compile_definitions(sidewarp_cli_arguments PRIVATE SIDEWARP_VERSION="${PR
 target_compile_options(sidewarp_cli_arguments PRIVATE -O0)
 
 add_executable(sidewarp_cli
-  bench_decode.cc bench_probes.cc bench_runner.cc commands.cc model_commands.cc model_text.cc
+  bench_decode.cc bench_loops.cc bench_probes.cc bench_runner.cc commands.cc model_commands.cc model_text.cc
   scrape.cc screen.cc tensor_io.cc text_table.cc top.cc top_page.cc)
 target_link_libraries(sidewarp_cli PRIVATE
   sidewarp_cli_arguments sidewarp_client sidewarp_formats sidewarp_reference)

@@ -2,12 +2,14 @@
 #ifndef SIDEWARP_CLIENT_CLI_BENCH_H_
 #define SIDEWARP_CLIENT_CLI_BENCH_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/commands.h"
@@ -15,10 +17,17 @@
 
 namespace sidewarp::cli {
 
+enum class Arrivals : uint8_t { kPoisson, kEven };
+
 struct BenchFlags {
+  int DepthOrDefault() const { return depth.value_or(offered.empty() ? 1 : 32); }
+
   int clients = 1;
-  int depth = 1;
-  std::optional<double> rate;  // Of each client. Without it the loop is closed.
+  std::optional<int> depth;
+  // Without either of these the loop is closed.
+  std::optional<double> rate;              // Of each client.
+  std::vector<double> offered;             // Of all clients together, one rate after another.
+  Arrivals arrivals = Arrivals::kPoisson;  // Of `offered`.
   double seconds = 3;
   double warmup_seconds = 0.5;
   bool heap_tensors = false;
@@ -78,15 +87,18 @@ class Probe {
   // Of the tensors and payloads, both ways added.
   virtual size_t bytes() const = 0;
 
-  // These two are not timed.
+  // These are not timed.
   virtual void Refresh() {}
   virtual absl::Status Check() = 0;
+  virtual void NoteRefusal() {}  // The last call had no effect.
 
   // Either Run, or Start and later Wait. They return the server's timing, if that was asked for.
   using Outcome = absl::StatusOr<std::optional<Timing>>;
   virtual Outcome Run(const CallOptions& options) = 0;
   virtual void Start(const CallOptions& options) = 0;
   virtual Outcome Wait() = 0;
+  // Whether the call that was started has ended within `patience`.
+  virtual bool WaitFor(std::chrono::nanoseconds patience) = 0;
 };
 
 // For probes.

@@ -88,6 +88,8 @@ class DecodeProbe final : public Probe {
     SW_RETURN_IF_ERROR(failure_);
     return reference::CheckRow(request_.out, expected_[step_].first, expected_[step_].second);
   }
+  // The caches lack that step's tokens, so the round begins anew.
+  void NoteRefusal() override { step_ = -1; }
   Outcome Run(const CallOptions& options) override {
     return OutcomeOf(client_.Attend(steps_, request_, options));
   }
@@ -95,6 +97,7 @@ class DecodeProbe final : public Probe {
     future_ = client_.StartAttend(steps_, request_, options);
   }
   Outcome Wait() override { return OutcomeOf(future_->Get()); }
+  bool WaitFor(std::chrono::nanoseconds patience) override { return future_->WaitFor(patience); }
 
  private:
   // Works out one row of that step's result.

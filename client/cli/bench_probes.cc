@@ -42,6 +42,7 @@ class LookupProbe final : public Probe {
     future_ = client_.StartLookup(request_, options);
   }
   Outcome Wait() override { return OutcomeOf(future_->Get()); }
+  bool WaitFor(std::chrono::nanoseconds patience) override { return future_->WaitFor(patience); }
 
  private:
   const Client client_;
@@ -85,6 +86,7 @@ class AttentionProbe final : public Probe {
     future_ = client_.StartAttention(request_, options);
   }
   Outcome Wait() override { return OutcomeOf(future_->Get()); }
+  bool WaitFor(std::chrono::nanoseconds patience) override { return future_->WaitFor(patience); }
 
  private:
   const Client client_;
@@ -108,6 +110,7 @@ class PingProbe final : public Probe {
     future_ = client_.StartPing(request_, options);
   }
   Outcome Wait() override { return Note(future_->Get()); }
+  bool WaitFor(std::chrono::nanoseconds patience) override { return future_->WaitFor(patience); }
 
  private:
   Outcome Note(const absl::StatusOr<PingResult>& result) {

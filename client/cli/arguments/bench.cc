@@ -12,11 +12,24 @@ CLI::App& AddWorkload(CommandLine& line, CLI::App& bench, BenchFlags& flags,
                       const CommandLine::Action& action) {
   CLI::App& app = line.AddCommand(name, help, "bench " + name + " " + example, action, &bench);
   AddNumber(app, "--clients", flags.clients, 1, 1024, "Each has a connection and a thread");
-  CLI::Option* depth =
-      AddNumber(app, "--depth", flags.depth, 1, 4096, "Calls that each client keeps in flight");
+  CLI::Option* depth = AddNumber(
+      app, "--depth", flags.depth, 1, 4096,
+      "Calls that each client keeps in flight (default 1); with --offered, the most (default 32)");
+  CLI::Option* offered =
+      AddNumber(
+          app, "--offered", flags.offered, 1, 1e7,
+          "Open loop: calls a second of all clients together. Each rate gives a row of a table")
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->type_name("RATE,...")
+          ->default_str("");
+  AddChoice<Arrivals>(app, "--arrivals", flags.arrivals,
+                      {{"poisson", Arrivals::kPoisson}, {"even", Arrivals::kEven}},
+                      "How offered calls are spaced (default poisson)")
+      ->needs(offered);
   AddNumber(app, "--rate", flags.rate, 1, 1e7,
             "Calls a second of each client, timed from when they are due")
-      ->excludes(depth);
+      ->excludes(depth, offered);
   AddNumber(app, "--seconds", flags.seconds, 0, 600, "How long to measure");
   AddNumber(app, "--warmup", flags.warmup_seconds, 0, 600, "Seconds of load before that");
   app.add_flag("--json", flags.json, "Print one JSON object");
