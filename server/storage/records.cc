@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstring>
-#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -15,7 +14,7 @@ static_assert(std::endian::native == std::endian::little);
 // The names of these members are part of the format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredTable, name, format, rows, dim, row_bytes, keyed, capacity,
                                    in_host_memory, cache_rows, has_moments)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseRecord, tables, file_bytes, crc32c, shard)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseRecord, tables, file_bytes, crc32c)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, device, serving, previous)
 
 namespace {
@@ -33,10 +32,15 @@ uint64_t FromBigEndian(std::string_view bytes) {
   return number;
 }
 
+// What is not JSON gives a value that DecodeJson refuses.
+Json Parse(std::string_view bytes) {
+  return Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
+}
+
 template <class Record>
-std::optional<Record> DecodeJson(std::string_view bytes) {
+std::optional<Record> DecodeJson(const Json& record) {
   try {
-    return Json::parse(bytes).get<Record>();
+    return record.get<Record>();
   } catch (const Json::exception&) {
     return std::nullopt;
   }
@@ -122,19 +126,21 @@ std::string EncodeModel(const ModelRecord& model) {
 }
 
 std::optional<ModelRecord> DecodeModel(std::string_view bytes) {
-  return DecodeJson<ModelRecord>(bytes);
+  return DecodeJson<ModelRecord>(Parse(bytes));
 }
 
 std::string EncodeBase(const BaseRecord& base) {
   Json record = base;
-  record["shard"] = absl::Base64Escape(base.shard);
+  if (!base.shard.empty()) record["shard"] = absl::Base64Escape(base.shard);
   return record.dump();
 }
 
 std::optional<BaseRecord> DecodeBase(std::string_view bytes) {
-  std::optional<BaseRecord> base = DecodeJson<BaseRecord>(bytes);
-  if (base && !absl::Base64Unescape(std::exchange(base->shard, {}), &base->shard))
-    return std::nullopt;
+  const Json record = Parse(bytes);
+  std::optional<BaseRecord> base = DecodeJson<BaseRecord>(record);
+  if (!base || !record.contains("shard")) return base;
+  const std::optional<std::string> shard = DecodeJson<std::string>(record["shard"]);
+  if (!shard || !absl::Base64Unescape(*shard, &base->shard)) return std::nullopt;
   return base;
 }
 
