@@ -78,6 +78,7 @@ AMBIGUOUS = {
     "a word among numbers": ("1 0.5\n2 0.5\nx 1.5\n", "line 3", {"keys": "words"}, [1.5]),
     "a counting line": ("id,0,1\nb,0.5,1.5\n", "header=", {"header": 1}, [0.5, 1.5]),
     "ids last": ("0.5,7\n0.5,8\n1.5,9\n", "key_column=", {"key_column": 1}, [1.5]),
+    "whole numbers, ids last": ("2,3,7\n6,5,4\n", "keys=", {"key_column": 2}, [6, 5]),
     "an index and ids": (
         ",id,x\n0,7,0.5\n1,8,0.5\n2,9,1.5\n",
         "'7', '8', '9'",

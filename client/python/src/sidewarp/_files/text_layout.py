@@ -168,7 +168,7 @@ class Layout:
                     "one throughout, or if that is the key pass text=TextFormat(keys='words')"
                 )
             return "words"
-        if self.stated_shape:
+        if self.stated_shape or self._form.key_column:
             return "numbers"
         if self.width == 1:
             return "none"
