@@ -18,9 +18,15 @@ namespace sidewarp::internal {
 // timer or its caller.
 class Workers::Shift final : public Carrier, public std::enable_shared_from_this<Shift> {
  public:
-  Shift(Cluster& cluster, Call& call) : cluster_(cluster), call_(&call) {}
+  explicit Shift(Cluster& cluster) : cluster_(cluster) {}
 
-  void EndQueuingAt(Deadline deadline) {
+  void Begin(Call& call) {
+    call.Attach(weak_from_this(), 0);
+    if (call.cancelled()) stop_.request_stop();
+    const Deadline deadline = call.deadline();
+    call_.store(&call);  // From here on it may end at any moment.
+    if (stop_.stop_requested()) return Cancel(0);
+    if (deadline == kNever) return;
     timer_.emplace(deadline, [weak = weak_from_this()] {
       const auto self = weak.lock();
       if (Call* late = self ? self->Take() : nullptr) late->Finish(TimedOutError());
@@ -35,7 +41,6 @@ class Workers::Shift final : public Carrier, public std::enable_shared_from_this
   void Work() {
     Call* call = Take();
     if (call == nullptr) return;
-    if (call->cancelled()) return call->Finish(CancelledError());
     const CallOptions options = {.timeout = TimeLeft(call->deadline()), .stop = stop_.get_token()};
     call->Finish(dynamic_cast<Errand&>(*call).Run(cluster_, options));
   }
@@ -44,7 +49,7 @@ class Workers::Shift final : public Carrier, public std::enable_shared_from_this
   Call* Take() { return call_.exchange(nullptr); }
 
   Cluster& cluster_;
-  std::atomic<Call*> call_;
+  std::atomic<Call*> call_ = nullptr;
   std::stop_source stop_;
   std::optional<Timer> timer_;
 };
@@ -99,10 +104,8 @@ Workers::Workers() : queue_(std::make_shared<Queue>()) {}
 Workers::~Workers() { queue_->Close(); }
 
 void Workers::Run(Cluster& cluster, Call& call) {
-  const auto shift = std::make_shared<Shift>(cluster, call);
-  const Deadline deadline = call.deadline();
-  call.Attach(shift, 0);  // From here on the call may end at any moment.
-  if (deadline != kNever) shift->EndQueuingAt(deadline);
+  const auto shift = std::make_shared<Shift>(cluster);
+  shift->Begin(call);
   queue_->Add(shift);
 }
 
