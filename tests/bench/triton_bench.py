@@ -37,22 +37,27 @@ def rows(programs, seconds):
     rng = np.random.default_rng(0)
     # Whole numbers, whose sums are the same in any order.
     tables = rng.integers(-99, 100, (_TABLES, _ROWS, _DIM)).astype(np.float32)
+    ids = rng.integers(0, _ROWS, (_REQUESTS, _TABLES, _BAG))
+    sums = tables[np.arange(_TABLES)[:, None], ids].sum(axis=2).reshape(_REQUESTS, -1)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        _write_requests(folder, tables, rng.integers(0, _ROWS, (_REQUESTS, _TABLES, _BAG)))
         theirs = "-u", stack.enter_context(_triton(folder, tables))
         server = stack.enter_context(Server(programs=programs))
         with server.connect() as sw:
-            sw.put_tables("lookup", {f"t{n}": table for n, table in enumerate(tables)})
+            names = [f"t{n}" for n in range(_TABLES)]
+            sw.put_tables("lookup", dict(zip(names, tables, strict=True)))
+            # perf_analyzer cannot check an output whose batch may vary, as ours may.
+            lengths = np.full(_TABLES * _REQUESTS, _BAG)
+            out = sw.lookup("lookup", names, ids.swapaxes(0, 1).ravel(), lengths=lengths)
+            np.testing.assert_array_equal(out, sums)
         ours = "-u", server.address, "--shape", f"ids:{_TABLES},1,{_BAG}"
         run = functools.partial(
             perf_analyzer.calls_per_second, os.environ["SIDEWARP_BENCH_TRITON"], "-i", "grpc"
         )
-        for target in (ours, theirs):
-            checked = "--input-data", folder / "checked.json", "--request-count", _REQUESTS
-            run(*target, "-m", "lookup", *checked)
+        checked = _input_data(folder / "checked.json", ids, sums)
+        run(*theirs, "-m", "lookup", *checked, "--request-count", _REQUESTS)
 
-        timed = "--input-data", folder / "ids.json", "-p", max(1, round(seconds * 1000 / 3))
+        timed = *_input_data(folder / "ids.json", ids), "-p", round(seconds * 1000)
         for calls, mode in [(1, "--sync"), (64, "--async"), (64, "--streaming")]:
             load = functools.partial(run, *timed, mode, "--concurrency-range", calls)
             rate, lookups, zeros = alternate(
@@ -65,13 +70,13 @@ def rows(programs, seconds):
             yield Row(case, "calls/s", rate, "Triton, only returning zeros", zeros)
 
 
-def _write_requests(folder, tables, ids):
-    """With checked.json, perf_analyzer fails unless each result has the right bytes."""
-    requests = {"data": [{"ids": sample.ravel().tolist()} for sample in ids]}
-    (folder / "ids.json").write_text(json.dumps(requests))
-    sums = tables[np.arange(_TABLES)[:, None], ids].sum(axis=2)
-    results = {"validation_data": [{"out": sample.ravel().tolist()} for sample in sums]}
-    (folder / "checked.json").write_text(json.dumps(requests | results))
+def _input_data(path, ids, sums=None):
+    """The flag for those requests. perf_analyzer fails unless results have the bytes of `sums`."""
+    data = {"data": [{"ids": sample.ravel().tolist()} for sample in ids]}
+    if sums is not None:
+        data["validation_data"] = [{"out": out.tolist()} for out in sums]
+    path.write_text(json.dumps(data))
+    return "--input-data", path
 
 
 @contextlib.contextmanager
@@ -91,7 +96,7 @@ def _triton(folder, tables):
 
     port = lasting_port()
     command = [home / "bin/tritonserver", f"--model-repository={folder}/models"]
-    command += [f"--backend-directory={folder}/backends", "--exit-timeout-secs=1"]
+    command += [f"--backend-directory={folder}/backends"]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     command += ["--allow-http=false", "--allow-metrics=false"]
     environment = {

@@ -6,6 +6,7 @@ import numpy as np
 from sidewarp.v1 import embedding_pb2, tensor_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, put_random_tables, random_qkv
+from support.faults import FaultyGpus
 from support.server import wait_until
 from support.triton_calls import infer, inputs_of, refused_with, triton
 
@@ -116,4 +117,18 @@ def test_a_server_that_will_stop_is_live_but_not_ready(start_server):
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: not client.is_server_ready())
         assert client.is_server_live()
+    server.stop(signal.SIGKILL)
+
+
+def test_a_hung_gpu_shows_in_its_model_and_in_liveness(start_server, tmp_path):
+    gpus = FaultyGpus(tmp_path)
+    server = start_server("--watchdog-seconds", 2, devices="hip:0,cpu", env=gpus.env)
+    with server.connect() as own, triton.InferenceServerClient(server.address) as client:
+        own.put_tables("stuck", {"t": np.eye(8, dtype=np.float32)}, device="hip:0")
+        assert client.is_server_live() and client.is_model_ready("stuck")
+        gpus.begin("hang")
+        launched = client.async_infer("stuck", inputs_of(ids=ROW_7), lambda result, error: None)
+        wait_until(lambda: not client.is_server_live() and not client.is_model_ready("stuck"))
+        assert client.is_server_ready() and client.is_model_ready("attention")
+        launched.cancel()
     server.stop(signal.SIGKILL)

@@ -3,17 +3,19 @@
 import subprocess
 
 import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool
 
 
 def served_methods(server, token="none"):
-    """Each as "package.Service/Method"."""
-
-    def listed(*service):
-        command = ["grpcurl", "-plaintext", "-H", f"authorization: Bearer {token}"]
-        return subprocess.check_output([*command, server.address, "list", *service], text=True)
-
-    names = [name for service in listed().split() for name in listed(service).split()]
-    return ["/".join(name.rsplit(".", 1)) for name in names]
+    """From "package.Service/Method" to its descriptor."""
+    file = server.folder / "protoset"
+    command = ["grpcurl", "-plaintext", "-H", f"authorization: Bearer {token}"]
+    listed = subprocess.check_output([*command, "-protoset-out", file, server.address, "list"])
+    pool = descriptor_pool.DescriptorPool()
+    for proto in descriptor_pb2.FileDescriptorSet.FromString(file.read_bytes()).file:
+        pool.Add(proto)
+    services = [pool.FindServiceByName(name) for name in listed.decode().split()]
+    return {f"{s.full_name}/{method.name}": method for s in services for method in s.methods}
 
 
 def outcome_of(channel, method, message=b"", **options):

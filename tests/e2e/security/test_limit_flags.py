@@ -9,9 +9,10 @@ import time
 
 import numpy as np
 import pytest
+from google.protobuf import message_factory
 from grpc import StatusCode
 from sidewarp.v1 import buffer_pb2, call_pb2, embedding_pb2, tensor_pb2
-from support.any_rpc import outcome_of
+from support.any_rpc import outcome_of, served_methods
 from support.bare_http2 import GOAWAY, PING, BareHttp2
 from support.bare_lane import BareLane
 from support.calls import fails_with, put_random_tables, random_qkv
@@ -78,6 +79,16 @@ def test_the_lists_of_one_request(start_server):
             ({"renew_kv_caches": {"ids": [bytes(16)] * 3}}, "--max-caches-per-call"),
         ]:
             assert f": 3; the most is 2 ({flag})" in ask(channel, **kind).error.message
+
+
+def test_the_lists_in_an_inference_parameter(start_server):
+    server = start_server("--max-features", 2)
+    method = "inference.GRPCInferenceService/ModelInfer"
+    kind = message_factory.GetMessageClass(served_methods(server)[method].input_type)
+    with open_channel(server) as channel:
+        for names, refused in (("a,b", False), ("a,b,c", True)):
+            request = kind(parameters={"features": {"string_param": names}}).SerializeToString()
+            assert ("--max-features" in outcome_of(channel, method, request)[1]) == refused
 
 
 def test_models_and_tables(start_server, tmp_path):

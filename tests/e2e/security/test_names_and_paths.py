@@ -1,6 +1,7 @@
 """What a client calls something is never a path, a line of the log or a metric."""
 
 import ctypes
+import functools
 import os
 import re
 import select
@@ -8,12 +9,10 @@ import select
 import numpy as np
 import pytest
 from google.protobuf import message_factory
-from sidewarp.v1 import service_pb2
-from support.any_rpc import outcome_of
+from support.any_rpc import outcome_of, served_methods
 from support.calls import assert_same_bits, read_rows
 from support.raw_rpc import open_channel
 
-SERVICE = service_pb2.DESCRIPTOR.services_by_name["SidewarpService"]
 FORGED = 'x"} 1\nFORGED{a="\x1b[2J%s%n\r\0\\'
 
 
@@ -43,6 +42,9 @@ def text_fields(message, path=()):
 def with_text(fields, path, text):
     """`fields` with `text` at the end of `path`."""
     first, *rest = path
+    if first.message_type and first.message_type.GetOptions().map_entry:
+        key, _, *inner = (text, None) if rest[0].name == "key" else ("features", *rest)
+        return fields | {first.name: {key: with_text({}, inner, text) if inner else {}}}
     old = fields.get(first.name, [{}] if first.is_repeated else {})
     new = with_text(old[0] if first.is_repeated else old, rest, text) if rest else text
     return fields | {first.name: [new] if first.is_repeated else new}
@@ -53,21 +55,26 @@ def plausible_fields(message):
     one = {"dtype": "DATA_TYPE_INT32", "shape": [1], "data": b"\1\0\0\0"}
     spec = {"layers": 1, "kv_heads": 1, "head_dim": 8, "dtype": "DATA_TYPE_FLOAT32"}
     known = {"model": "m", "ids": one, "lengths": one, "rows": one, "grads": one, "spec": spec}
+    known["model_name"] = "m"
     if message.name == "PutTablesRequest":
         table = {"name": "t", "dtype": "DATA_TYPE_FLOAT32", "rows": 2, "dim": 1, "zeros": True}
         known["tables"] = [table]
     return {name: value for name, value in known.items() if name in message.fields_by_name}
 
 
+@functools.cache
+def our_methods(server):
+    return {name: m for name, m in served_methods(server).items() if not name.startswith("grpc.")}
+
+
 def send_everywhere(server, text):
     """Puts it in each string field of each request in turn. Returns the errors' texts."""
     errors = []
     with open_channel(server) as channel:
-        for method in SERVICE.methods:
+        for name, method in our_methods(server).items():
             kind = message_factory.GetMessageClass(method.input_type)
             for path in text_fields(method.input_type):
                 request = kind(**with_text(plausible_fields(method.input_type), path, text))
-                name = f"{SERVICE.full_name}/{method.name}"
                 errors.append(outcome_of(channel, name, request.SerializeToString())[1])
     assert len(errors) > 20
     return errors

@@ -37,7 +37,7 @@ def growing_less_than(server, most):
     before = peak()
     with open_channel(server) as channel:
         yield channel
-        assert outcome_of(channel, f"{SERVICE}/Ping")[0] == StatusCode.OK
+        wait_until(lambda: outcome_of(channel, f"{SERVICE}/Ping")[0] == StatusCode.OK)
     assert peak() - before < most
 
 
@@ -113,6 +113,7 @@ def test_messages_that_never_end(start_server):
     server = start_server("--grpc-memory", "32MiB", "--max-request-size", "8MiB")
     with growing_less_than(server, 160 * MIB), contextlib.ExitStack() as stack:
         for _ in range(48):
-            client = stack.enter_context(BareHttp2(server))
+            # While it is short of memory, gRPC also closes new connections.
             with contextlib.suppress(ConnectionError, TimeoutError):
+                client = stack.enter_context(BareHttp2(server))
                 client.send_most_of_a_message(f"/{SERVICE}/Ping", 8 * MIB)
