@@ -75,7 +75,9 @@ LaneOptions LaneOptionsOf(const Config& config) {
 }  // namespace
 
 Server::Server(const Config& config, std::function<void()> on_last_device_failed)
-    : config_(config), on_last_device_failed_(std::move(on_last_device_failed)), kept_ids_(Clock::now, config.kept_ids) {}
+    : config_(config),
+      on_last_device_failed_(std::move(on_last_device_failed)),
+      kept_ids_(Clock::now, config.kept_ids) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
                                                       std::function<void()> on_last_device_failed) {
@@ -152,7 +154,8 @@ absl::Status Server::OpenModelStore() {
     SW_ASSIGN_OR_RETURN(folder, storage::DataFolder::Open(config_.data_dir));
   }
   models_ = std::make_unique<embedding::ModelStore>(
-      *pool_, config_.host_table_bytes.value_or(UsableHostMemory() / 2), std::move(folder), config_.model_limits);
+      *pool_, config_.host_table_bytes.value_or(UsableHostMemory() / 2), std::move(folder),
+      config_.model_limits);
   ExportMemory(*metrics_, "host", "tables", models_->host_budget());
   metrics_->AddGauge("sidewarp_kept_ids_bytes", "Call memory that holds ids for later updates.", {},
                      [this] { return kept_ids_.bytes(); });
@@ -179,7 +182,8 @@ absl::Status Server::LoadModels() {
 absl::Status Server::OpenTransports() {
   if (config_.calls_per_second > 0) rate_.emplace(config_.calls_per_second);
   services_ = std::make_unique<Services>(*pool_, *models_, writes_, kept_ids_, *caches_, buffers_,
-                                         *metrics_, tokens_.get(), config_.limits, rate_ ? &*rate_ : nullptr);
+                                         *metrics_, tokens_.get(), config_.limits,
+                                         rate_ ? &*rate_ : nullptr);
   // The lane comes first, so that a client that finds gRPC up does not settle for it.
   SW_ASSIGN_OR_RETURN(lanes_, LaneServer::Start(LaneOptionsOf(config_), *services_));
   metrics_->AddGauge("sidewarp_lanes", "Open lanes.", {}, [this] { return lanes_->lanes(); });

@@ -93,6 +93,6 @@ use_hip_compiler() {
 }
 
 use_lint_environment() {
-  CLANG_PREFIX=$(environment clang) && LINT_PREFIX=$(environment lint) || exit
-  export PATH=$CLANG_PREFIX/bin:$LINT_PREFIX/bin:$PATH
+  LINT_PREFIX=$(environment lint) || exit
+  export PATH=$LINT_PREFIX/bin:$PATH
 }

@@ -77,7 +77,7 @@ def clang_flags(command: str, stubs: Path) -> list[str]:
 def check(entry: dict[str, str], includes: list[Path], stubs: Path, cache: Path) -> bool:
     """Whether the object that `entry` of the compilation database describes passes."""
     key = hashlib.sha256(entry["command"].replace(str(ROOT), "").encode())
-    for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/clang.txt", *includes):
+    for path in (Path(__file__), ROOT / ".clang-tidy", ROOT / "toolchain/lint.txt", *includes):
         key.update(digest(path))
     passed = cache / key.hexdigest()
     if passed.exists():

@@ -68,7 +68,8 @@ class HttplibServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address, size_t backlog,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+                                                              size_t backlog,
                                                               const Handlers& handlers) {
   SW_ASSIGN_OR_RETURN(const HostPort where, HostPort::Parse(address));
   auto server = std::make_unique<HttplibServer>(backlog, handlers);

@@ -23,8 +23,10 @@ class HttpServer {
     std::function<bool()> alive;
   };
 
-  // `address` is host:port; port 0 takes a free one. Once `backlog` connections wait for a thread, it closes new ones.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, size_t backlog,
+  // `address` is host:port; port 0 takes a free one. Once `backlog` connections wait for a thread,
+  // it closes new ones.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+                                                           size_t backlog,
                                                            const Handlers& handlers);
   virtual ~HttpServer() = default;
 

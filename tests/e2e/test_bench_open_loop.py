@@ -102,7 +102,7 @@ def test_refusals_are_counted_and_later_results_still_right(start_server, worklo
     load = "--offered 400 --seconds 0.2 --depth 16 --transport unary"
     (point,) = points(server, f"{workload} {load}")
     assert point["calls"] > 0
-    assert 0 < point["refused"]
+    assert point["refused"] > 0
     assert point["refused"] <= server.metrics().total(
         "sidewarp_errors_total", code="RESOURCE_EXHAUSTED"
     )
