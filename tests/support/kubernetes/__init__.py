@@ -1,0 +1,1 @@
+"""A cluster on loopback: a real control plane, and stand-ins for its nodes and its DNS."""
