@@ -12,6 +12,9 @@ find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(RocksDB CONFIG REQUIRED)
+# Only headers, so every build has it.
+find_path(SIDEWARP_NVTX_INCLUDE nvtx3/nvToolsExt.h REQUIRED
+  PATHS /usr/local/cuda PATH_SUFFIXES targets/x86_64-linux/include)
 if(SIDEWARP_CUDA)
   find_package(CUDAToolkit 12.8 REQUIRED)
 endif()

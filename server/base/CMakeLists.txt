@@ -1,3 +1,5 @@
 sidewarp_library(sidewarp_base
-  SOURCES arena.cc budget.cc errors.cc host_port.cc tensor.cc
-  PUBLIC sidewarp_common absl::btree)
+  SOURCES arena.cc budget.cc errors.cc host_port.cc profiler_range.cc tensor.cc
+  PUBLIC sidewarp_common absl::btree
+  PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(sidewarp_base SYSTEM PRIVATE ${SIDEWARP_NVTX_INCLUDE})

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "server/base/errors.h"
+#include "server/base/profiler_range.h"
 #include "sidewarp/spin.h"
 #include "sidewarp/status_macros.h"
 
@@ -233,6 +234,7 @@ absl::StatusOr<bool> Executor::StepLongJobs() {
 
 bool Executor::CompleteLaunched() {
   if (batch_.empty()) return false;
+  const ProfilerRange range("complete");
   ++launches_;
   launched_requests_ += std::ssize(batch_);
   observer_.OnLaunch(name_, batch_);

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <utility>
 
+#include "server/base/profiler_range.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -76,6 +77,7 @@ absl::StatusOr<bool> LongPipeline::Advance(bool slice, Jobs& done) {
 
 absl::Status LongPipeline::LaunchNext(bool slice) {
   const Job& job = computing_.job();
+  const ProfilerRange range(job.op);
   const int64_t pieces = job.CountPieces();
   const double share = slice ? std::chrono::duration<double>(kSlice) / job.cost : 1;
   const int64_t count = std::max<int64_t>(std::llround(share * static_cast<double>(pieces)), 1);

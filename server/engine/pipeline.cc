@@ -4,6 +4,7 @@
 #include <atomic>
 #include <iterator>
 
+#include "server/base/profiler_range.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -29,6 +30,7 @@ bool Pipeline::WantsMore() const {
 }
 
 absl::Status Pipeline::Start(Jobs& batch) {
+  const ProfilerRange range(batch.front()->op);
   Slot& slot = slots_[(oldest_ + count_++) % slots_.size()];
   slot.jobs.swap(batch);
   slot.started = Clock::now();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/base/errors.h"
+#include "server/base/profiler_range.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -95,10 +96,12 @@ bool Workspace::Ready() const {
 }
 
 absl::Status Workspace::Upload(kernels::Stream& stream) const {
+  const ProfilerRange range("upload");
   return CopyAll(Role::kInput, stream);
 }
 
 absl::Status Workspace::Download(kernels::Stream& stream) const {
+  const ProfilerRange range("download");
   return CopyAll(Role::kOutput, stream);
 }
 

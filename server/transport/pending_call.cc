@@ -50,6 +50,11 @@ absl::Status QueueFullError(const Executor& executor, size_t most) {
 
 }  // namespace
 
+ProfilerRange PendingCall::Arrive() {
+  arrived_ = Clock::now();
+  return ProfilerRange("admit");
+}
+
 template <class Message, class Request>
 absl::Status PendingCall::DecodeWithinLimits(const Message& message, const Origin& origin,
                                              Request& request) const {
@@ -61,7 +66,7 @@ absl::Status PendingCall::DecodeWithinLimits(const Message& message, const Origi
 }
 
 void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origin, Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   attention::Request decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<AttentionJob>(
@@ -71,7 +76,7 @@ void PendingCall::Admit(const v1::AttentionRequest& request, const Origin& origi
 }
 
 void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   embedding::LookupRequest decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<LookupJob>(
@@ -82,7 +87,7 @@ void PendingCall::Admit(const v1::LookupRequest& request, const Origin& origin, 
 
 void PendingCall::Admit(const v1::AttendKvCacheRequest& request, const Origin& origin,
                         Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   kv::AttendRequest decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<kv::AttendJob>(
@@ -93,7 +98,7 @@ void PendingCall::Admit(const v1::AttendKvCacheRequest& request, const Origin& o
 
 void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& origin,
                         Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   kv::ExportRequest decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<kv::ExportJob>(
@@ -103,7 +108,7 @@ void PendingCall::Admit(const v1::ExportKvCacheRequest& request, const Origin& o
 }
 
 void PendingCall::Admit(const v1::UpsertRequest& request, const Origin& origin, Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   embedding::UpsertRequest decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<UpsertJob>(embedding::kUpsertOp,
@@ -113,7 +118,7 @@ void PendingCall::Admit(const v1::UpsertRequest& request, const Origin& origin, 
 }
 
 void PendingCall::Admit(const v1::UpdateRequest& request, const Origin& origin, Time deadline) {
-  arrived_ = Clock::now();
+  const ProfilerRange range = Arrive();
   embedding::UpdateRequest decoded;
   const absl::Status status = DecodeWithinLimits(request, origin, decoded);
   Accept<UpdateJob>(
@@ -219,12 +224,14 @@ bool PendingCall::SubmitAndStay(absl::FunctionRef<bool()> needed) {
 }
 
 absl::Status PendingCall::Reply(v1::AttentionResponse& response) {
+  const ProfilerRange range("reply");
   const absl::Status status = outcome();
   if (status.ok()) Encode(static_cast<AttentionJob&>(*job_).TakeResult(), response);
   return Conclude(status, [&] { return response.mutable_timing(); });
 }
 
 absl::Status PendingCall::Reply(v1::LookupResponse& response) {
+  const ProfilerRange range("reply");
   const auto answer = [&]() -> absl::Status {
     SW_RETURN_IF_ERROR(outcome());
     SW_ASSIGN_OR_RETURN(embedding::LookupResult result,
@@ -237,6 +244,7 @@ absl::Status PendingCall::Reply(v1::LookupResponse& response) {
 }
 
 absl::Status PendingCall::Reply(v1::AttendKvCacheResponse& response) {
+  const ProfilerRange range("reply");
   const absl::Status status = outcome();
   if (status.ok()) {
     std::optional<attention::Result> result = static_cast<kv::AttendJob&>(*job_).Commit();
@@ -246,18 +254,21 @@ absl::Status PendingCall::Reply(v1::AttendKvCacheResponse& response) {
 }
 
 absl::Status PendingCall::Reply(v1::ExportKvCacheResponse& response) {
+  const ProfilerRange range("reply");
   const absl::Status status = outcome();
   if (status.ok()) Encode(static_cast<kv::ExportJob&>(*job_).TakeResult(), response);
   return Conclude(status, [] { return nullptr; });
 }
 
 absl::Status PendingCall::Reply(v1::UpsertResponse& response) {
+  const ProfilerRange range("reply");
   const absl::Status status = outcome();
   if (status.ok()) Encode(static_cast<WriteJob&>(*job_).result(), response);
   return Conclude(status, [&] { return response.mutable_timing(); });
 }
 
 absl::Status PendingCall::Reply(v1::UpdateResponse& response) {
+  const ProfilerRange range("reply");
   const absl::Status status = outcome();
   if (status.ok()) {
     Encode(static_cast<WriteJob&>(*job_).result(), response);

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/base/clock.h"
+#include "server/base/profiler_range.h"
 #include "server/engine/job.h"
 #include "server/transport/messages.h"
 #include "server/transport/services.h"
@@ -68,6 +69,7 @@ class PendingCall : public Caller {
  private:
   enum class Progress : uint8_t { kUnwatched, kWatched, kFinished };
 
+  ProfilerRange Arrive();
   template <class Message, class Request>
   absl::Status DecodeWithinLimits(const Message& message, const Origin& origin,
                                   Request& request) const;

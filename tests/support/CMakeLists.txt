@@ -1,5 +1,11 @@
 # An object library, since nothing but the sanitizers' runtimes refers to it.
 add_library(sidewarp_sanitizer_options OBJECT sanitizer_options.cc)
+if(SIDEWARP_SANITIZE)
+  target_link_libraries(sidewarp-server PRIVATE sidewarp_sanitizer_options)
+endif()
+
+add_library(nvtx_recorder MODULE nvtx_recorder.cc)
+target_include_directories(nvtx_recorder SYSTEM PRIVATE ${SIDEWARP_NVTX_INCLUDE})
 
 sidewarp_library(sidewarp_device_test
   SOURCES device_test.cc
