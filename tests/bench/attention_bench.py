@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from harness import Harness
-from report import Row
+from report import Row, Work
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
@@ -72,6 +72,10 @@ class _Problem:
     @property
     def flops(self) -> int:
         return (2 if self.causal else 4) * self.q.numel() * self.k.shape[2]
+
+    @property
+    def bytes(self) -> int:
+        return sum(x.nbytes for x in (self.q, self.k, self.v, self.out))
 
     def request(self) -> _Request:
         tensors = (
@@ -217,5 +221,6 @@ def _compare(
         problem.check()
     best = min(peers, key=seconds.__getitem__)
     unit, flops_per_unit = ("TFLOP/s", 1e12) if harness.on_gpu else ("GFLOP/s", 1e9)
-    work = sum(problem.flops for problem in problems) / flops_per_unit
-    return Row(case, unit, work / seconds["ours"], best, work / seconds[best])
+    work = Work(sum(p.flops for p in problems), sum(p.bytes for p in problems), seconds["ours"])
+    units = work.flops / flops_per_unit
+    return Row(case, unit, units / work.seconds, best, units / seconds[best], work)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 from harness import Harness
-from report import Row
+from report import Row, Work
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -69,6 +69,12 @@ class _Caches:
             *(_HEADS, _KV_HEADS, _DIM, _DTYPES[stored], scale),
         )
 
+    def work(self, seconds: float) -> Work:
+        length = self._kv.shape[3]
+        flops = (2 if self._prompt else 4) * self._q.numel() * length
+        moved = sum(x.nbytes for x in (self._q, self._new, self._out, self._pool))
+        return Work(flops, moved, seconds)
+
     def run(self) -> None:
         self._harness.call("sw_decode", ctypes.byref(self._step))
 
@@ -103,24 +109,24 @@ def rows(harness: Harness) -> Iterator[Row]:
     torch.manual_seed(0)
     peer = "cuDNN" if harness.on_gpu else "PyTorch"
     for sequences, length in _GPU_DECODES if harness.on_gpu else _CPU_DECODES:
-        ours, theirs = _beside_pytorch(harness, _Caches(harness, sequences, length))
+        work, theirs = _beside_pytorch(harness, _Caches(harness, sequences, length))
         gigabytes = sequences * length * _KV_HEADS * _DIM * 4 / 1e9
-        case = f"bf16 {sequences} x {length} ({ours * 1e6:.1f} us)"
-        yield Row(case, "GB/s", gigabytes / ours, peer, gigabytes / theirs)
+        case = f"bf16 {sequences} x {length} ({work.seconds * 1e6:.1f} us)"
+        yield Row(case, "GB/s", gigabytes / work.seconds, peer, gigabytes / theirs, work)
 
     yield _float8_row(harness, *((64, 4096) if harness.on_gpu else (4, 1024)))
 
     length = 8192 if harness.on_gpu else 256
-    ours, theirs = _beside_pytorch(harness, _Caches(harness, 1, length, prompt=True))
+    work, theirs = _beside_pytorch(harness, _Caches(harness, 1, length, prompt=True))
     unit, flops_per_unit = ("TFLOP/s", 1e12) if harness.on_gpu else ("GFLOP/s", 1e9)
-    work = 2 * _HEADS * _DIM * length**2 / flops_per_unit
-    yield Row(f"bf16 prompt of {length}", unit, work / ours, peer, work / theirs)
+    units = work.flops / flops_per_unit
+    yield Row(f"bf16 prompt of {length}", unit, units / work.seconds, peer, units / theirs, work)
 
 
-def _beside_pytorch(harness: Harness, caches: _Caches) -> tuple[float, float]:
+def _beside_pytorch(harness: Harness, caches: _Caches) -> tuple[Work, float]:
     seconds = harness.median_seconds({"ours": caches.run, "peer": caches.run_pytorch}, _ROUNDS)
     caches.check()
-    return seconds["ours"], seconds["peer"]
+    return caches.work(seconds["ours"]), seconds["peer"]
 
 
 def _float8_row(harness: Harness, sequences: int, length: int) -> Row:
@@ -130,4 +136,5 @@ def _float8_row(harness: Harness, sequences: int, length: int) -> Row:
     narrow.check()
     wide.check()
     case = f"fp8 {sequences} x {length} ({seconds['fp8'] * 1e6:.1f} us)"
-    return Row(case, "steps/s", 1 / seconds["fp8"], "our bf16 pages", 1 / seconds["bf16"])
+    work = narrow.work(seconds["fp8"])
+    return Row(case, "steps/s", 1 / work.seconds, "our bf16 pages", 1 / seconds["bf16"], work)

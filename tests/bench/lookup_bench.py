@@ -23,7 +23,7 @@ from lookup_tables import (
     Tables,
     random_tables,
 )
-from report import Row
+from report import Row, Work
 
 _GPU_TABLE_ROWS = 4 << 20
 _CPU_TABLE_ROWS = 1 << 18
@@ -44,6 +44,11 @@ class Shape:
     def gigabytes(self, tables: Tables) -> float:
         bag_bytes = self.bag_ids * tables.format.row_bytes + DIM * torch.float16.itemsize
         return TABLES * self.batch * bag_bytes / 1e9
+
+    @property
+    def flops(self) -> int:
+        """One for each element of a row that is added up."""
+        return TABLES * self.batch * self.bag_ids * DIM
 
 
 UNIFORM = Shape(batch=8192, bag_ids=20)
@@ -121,8 +126,12 @@ def _measure(tables: Tables, shape: Shape) -> Iterator[Row]:
 
     speeds = {name: moved[name] / seconds[name] for name in contenders}
     ours = speeds.pop("ours")
+    # A cache can serve all but the first read of a row, so no more counts against the ceiling.
+    rows_read = sum(ids.unique().numel() for ids in our_ids[-1])
+    least_bytes = rows_read * tables.format.row_bytes + lookup.out.nbytes + our_ids[-1].nbytes
+    work = Work(shape.flops, least_bytes, seconds["ours"])
     for name, speed in speeds.items():
-        yield Row(f"{tables.format.name}, {shape}", "GB/s", ours, name, speed)
+        yield Row(f"{tables.format.name}, {shape}", "GB/s", ours, name, speed, work)
 
 
 def id_source(tables: Tables, shape: Shape) -> Callable[[int], torch.Tensor]:

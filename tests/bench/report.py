@@ -8,6 +8,15 @@ TURNS = 3
 
 
 @dataclass(frozen=True)
+class Work:
+    """What one launch of a kernel had to do, and how long it took."""
+
+    flops: float
+    bytes: float
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Row:
     """One of our figures beside its peer's or its ceiling, from the same run."""
 
@@ -16,10 +25,16 @@ class Row:
     ours: float
     peer_name: str
     peer: float
+    work: Work | None = None
 
     @property
     def ratio(self) -> float:
         return self.ours / self.peer
+
+    @property
+    def advantage(self) -> float:
+        """The ratio, turned so that more is better: all units but rates are costs."""
+        return self.ratio if self.unit.endswith("/s") else self.peer / self.ours
 
 
 def print_table(title: str, rows: Iterable[Row]) -> list[Row]:

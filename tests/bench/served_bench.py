@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import json
+import os
 import statistics
 import subprocess
 import time
@@ -11,6 +13,7 @@ import decode_served_bench
 import python_served_bench
 import torch
 from report import TURNS, Row, alternate
+from results import Curve
 from support.server import Server
 
 # What the small lookup sends and gets back: int32 ids and lengths, and fp16 sums.
@@ -18,6 +21,8 @@ _SMALL_LOOKUP_BYTES = ("--request-bytes", 26 * 21 * 4, "--reply-bytes", 26 * 128
 # 192 MiB in and 64 MiB out, with little arithmetic.
 _LARGE_CALL = ("attention", "--batch", 256, "--heads", 8, "--queries", 128, "--dim", 128)
 _LARGE_CALL_BYTES = (192 << 20, 64 << 20)
+# Of the rate that a server keeps up in a closed loop.
+_OFFERED_SHARES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 
 
 class Served(contextlib.ExitStack):
@@ -68,7 +73,7 @@ class Served(contextlib.ExitStack):
                 "calls_per_second"
             ]
 
-        with self._start("--max-batch-requests", 1, "--host-memory", "256MiB") as unfused:
+        with self._start_unfused() as unfused:
             rates = alternate(lambda: pipelined(self._server), lambda: pipelined(unfused))
         yield Row(
             "small lookups, 8 clients with 32 in flight", "calls/s", rates[0], "unfused", rates[1]
@@ -79,6 +84,18 @@ class Served(contextlib.ExitStack):
                 self._pinned_gb_per_second,
             )
             yield Row("one call of 256 MiB, both ways added", "GB/s", ours, "pinned copies", copies)
+
+    def curves(self):
+        """Latency against offered load, each up to the most that its server can take."""
+        clients = ("--clients", min(8, max(1, len(os.sched_getaffinity(0)) // 2)), "--depth", 32)
+        with self._start_unfused() as unfused:
+            for transport, server in itertools.product(("lane", "stream"), (self._server, unfused)):
+                run = functools.partial(
+                    self._run, server, transport, *clients, workload=self._small_lookup
+                )
+                most = run()["calls_per_second"]
+                rates = ",".join(f"{max(1, most * share):.0f}" for share in _OFFERED_SHARES)
+                yield Curve(transport, server is not unfused, run("--offered", rates)["points"])
 
     def decode_rows(self):
         def decodes(seconds, *flags):
@@ -108,6 +125,9 @@ class Served(contextlib.ExitStack):
     @functools.cached_property
     def _server(self):
         return self.enter_context(self._start("--allow-cuda-ipc", "--host-memory", "1GiB"))
+
+    def _start_unfused(self):
+        return self._start("--max-batch-requests", 1, "--host-memory", "256MiB")
 
     def _start(self, *flags):
         return Server("--kv-memory", "1GiB", *flags, devices=self._device, programs=self._programs)

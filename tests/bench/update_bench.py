@@ -10,7 +10,7 @@ import torch
 from harness import Harness
 from lookup_bench import SKEWED, UNIFORM, Shape, id_source, table_rows
 from lookup_tables import FLOAT16, random_tables
-from report import Row
+from report import Row, Work
 
 _SHAPES = (UNIFORM, SKEWED, Shape(batch=64, bag_ids=20))
 _LEARNING_RATE = 0.05
@@ -103,7 +103,8 @@ def _measure(
     _check(updater, tables, our_ids[0], grads)
     moved = 2 * (our_ids[0] + first_rows).unique().numel() * tables[0, 0].nbytes
     speeds = {name: moved / seconds[name] / 1e9 for name in contenders}
-    yield Row(str(shape), "GB/s", speeds[_OURS], _TORCH, speeds[_TORCH])
+    work = Work(shape.flops, moved + grads.nbytes + our_ids[0].nbytes, seconds[_OURS])
+    yield Row(str(shape), "GB/s", speeds[_OURS], _TORCH, speeds[_TORCH], work)
     if _COPY in contenders:
         ceiling = 2 * copy.nbytes / seconds[_COPY] / 1e9
         yield Row(str(shape), "GB/s", speeds[_OURS], _COPY, ceiling)
