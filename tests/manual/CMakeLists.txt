@@ -1,0 +1,18 @@
+# Each sample of docs/cpp.md becomes sample_N.inc, with its addresses passed through StandIn.
+set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} rest)
+set(count 0)
+while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+  set(sample "${CMAKE_MATCH_1}")
+  set(rest "${CMAKE_MATCH_2}")
+  string(REGEX REPLACE "\"[^\"]*(:7410|\\.sock)\"" "StandIn(\\0)" sample "${sample}")
+  file(CONFIGURE OUTPUT samples/sample_${count}.inc CONTENT "${sample}" @ONLY)
+  math(EXPR count "${count} + 1")
+endwhile()
+
+add_executable(sidewarp-cpp-samples cpp_samples.cc)
+target_include_directories(sidewarp-cpp-samples SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/samples)
+target_compile_definitions(sidewarp-cpp-samples PRIVATE SAMPLE_COUNT=${count})
+target_compile_options(sidewarp-cpp-samples PRIVATE -O0)
+target_link_libraries(sidewarp-cpp-samples PRIVATE sidewarp::client absl::check)
