@@ -45,7 +45,7 @@ std::string ByteText(int64_t bytes) {
   if (bytes < 1000) return absl::StrFormat("%d B", bytes);
   auto value = static_cast<double>(bytes) / 1000;
   std::string_view units = "kMGTP";
-  for (; value >= 1000 && units.size() > 1; value /= 1000) units.remove_prefix(1);
+  for (; value >= 1000 && units.size() > 1; units.remove_prefix(1)) value /= 1000;
   return absl::StrFormat("%.1f %cB", value, units.front());
 }
 

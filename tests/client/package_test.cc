@@ -11,7 +11,7 @@ namespace {
 bool Succeeds(std::initializer_list<std::string> words) {
   std::string command;
   for (const std::string& word : words) command += "'" + word + "' ";
-  return std::system(command.c_str()) == 0;
+  return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
 }
 
 TEST(PackageTest, AnInstalledClientCanBeUsed) {

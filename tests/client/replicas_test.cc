@@ -48,6 +48,7 @@ class ReplicasTest : public testing::Test {
   std::vector<int64_t> Launched() const {
     std::vector<int64_t> counts;
     const ServerStatus status = List().GetStatus().value();
+    counts.reserve(status.devices.size());
     for (const DeviceStatus& device : status.devices) counts.push_back(device.launched_requests);
     return counts;
   }

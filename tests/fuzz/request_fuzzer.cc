@@ -115,9 +115,9 @@ class Trial {
 
   void NameCaches(google::protobuf::Message& message) const {
     const google::protobuf::Reflection& r = *message.GetReflection();
-    const auto real = [this](std::string text) {
+    const auto real = [this](const std::string& text) {
       const auto name = std::ranges::find(kCacheNames, text);
-      return name == kCacheNames.end() ? std::move(text) : cache_ids_[name - kCacheNames.begin()];
+      return name == kCacheNames.end() ? text : cache_ids_[name - kCacheNames.begin()];
     };
     std::vector<const google::protobuf::FieldDescriptor*> fields;
     r.ListFields(message, &fields);

@@ -31,6 +31,7 @@ class Soak {
     swapped_.Swap(Connect(Transport::kGrpc), first);
     {
       std::vector<std::jthread> threads;
+      threads.reserve(kTransports.size() + 1);
       for (size_t i = 0; i < kTransports.size(); ++i) threads.emplace_back([this, i] { Work(i); });
       threads.emplace_back([this] { KeepSwapping(); });
     }

@@ -34,7 +34,9 @@ class Round {
   // `start` takes CallOptions and returns a Future. `check` later gets its result, or `if_given_up`
   // is called.
   template <class Start, class Check, class IfGivenUp = void (*)()>
-  void Add(std::string_view op, Start start, Check check, IfGivenUp if_given_up = [] {}) {
+  void Add(
+      std::string_view op, const Start& start, const Check& check,
+      const IfGivenUp& if_given_up = [] {}) {
     const auto fate = OneIn(12) ? static_cast<Fate>(1 + Below(3)) : Fate::kAwaited;
     CallOptions options = Patiently();
     if (fate == Fate::kHurried) {

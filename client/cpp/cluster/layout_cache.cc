@@ -26,7 +26,7 @@ absl::StatusOr<std::shared_ptr<const ShardLayout>> LayoutCache::Refresh(
     std::shared_ptr<const ShardLayout> layout;
     if (!layouts->empty()) {
       layout = std::make_shared<const ShardLayout>(std::move(layouts->front()));
-    } else if (const absl::Status known = JoinStatuses(members_, survey).status();
+    } else if (absl::Status known = JoinStatuses(members_, survey).status();
                !known.ok() && !IsModelMissing(known)) {
       return known;
     }

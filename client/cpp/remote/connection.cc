@@ -309,7 +309,7 @@ std::shared_ptr<RpcWriter> Connection::Stream(const RpcSpec& spec, Message& repl
 absl::Status CheckTlsContents(const Tls& tls) {
   const grpc::internal::GrpcLibrary started;
   const std::shared_ptr<FileWatcherCertificateProvider> files = WatchFiles(tls);
-  const absl::Status status = files == nullptr ? absl::OkStatus() : files->ValidateCredentials();
+  absl::Status status = files == nullptr ? absl::OkStatus() : files->ValidateCredentials();
   if (status.ok()) return status;
   return absl::InvalidArgumentError(absl::StrCat("the TLS files (ca '", tls.ca, "', cert '",
                                                  tls.cert, "', key '", tls.key,

@@ -50,7 +50,7 @@ class LimitedService : public Generated::Service {
 
   // `answer(request, response)` gives the status.
   template <class Request, class Response, class Answer>
-  void ServeAtOnce(std::string_view method, Answer answer) {
+  void ServeAtOnce(std::string_view method, const Answer& answer) {
     ServeUnary<Request, Response>(method, [answer](Rpc& rpc, Request& request, Response& response) {
       return FinishNow(&rpc, answer(request, response));
     });
@@ -99,7 +99,7 @@ class LimitedService : public Generated::Service {
   const Limits& limits() const { return context_.services.limits; }
 
   template <class Request, class Response, class Start>
-  void ServeUnary(std::string_view method, Start start) {
+  void ServeUnary(std::string_view method, const Start& start) {
     using Messages = UnaryMessages<Request, Response>;
     auto* handler = new grpc::internal::CallbackUnaryHandler<Bytes, Response>(
         [this, start](Rpc* rpc, const Bytes*, Response* response) {

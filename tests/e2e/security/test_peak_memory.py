@@ -34,10 +34,15 @@ def growing_less_than(server, most):
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
+    def answers():
+        # A new channel each time, since one that has been turned away backs off for long.
+        with open_channel(server) as channel:
+            return outcome_of(channel, f"{SERVICE}/Ping")[0] == StatusCode.OK
+
     before = peak()
     with open_channel(server) as channel:
         yield channel
-        wait_until(lambda: outcome_of(channel, f"{SERVICE}/Ping")[0] == StatusCode.OK)
+    wait_until(answers, 60)
     assert peak() - before < most
 
 
