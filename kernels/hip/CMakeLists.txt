@@ -1,7 +1,7 @@
 sidewarp_library(sidewarp_hip_runtime
   SOURCES gpu.cc library.cc module.cc streams.cc
   PUBLIC sidewarp_kernel_interface
-  PRIVATE absl::synchronization ${CMAKE_DL_LIBS})
+  PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(attention)
 add_subdirectory(embedding)

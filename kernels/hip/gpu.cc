@@ -3,7 +3,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
+#include "sidewarp/mutex.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::hip {
@@ -14,7 +14,7 @@ namespace {
 class PinnedRanges {
  public:
   absl::Status Add(void* data, size_t bytes) {
-    const absl::MutexLock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!users_.contains(data)) {
       SW_RETURN_IF_ERROR(ToStatus(
           Api().hipHostRegister(data, bytes, abi::kHostRegisterPortable | abi::kHostRegisterMapped),
@@ -26,7 +26,7 @@ class PinnedRanges {
 
   void Drop(void* data) {
     {
-      const absl::MutexLock lock(mutex_);
+      const MutexLock lock(mutex_);
       if (--users_[data] > 0) return;
       users_.erase(data);
     }
@@ -34,7 +34,7 @@ class PinnedRanges {
   }
 
  private:
-  absl::Mutex mutex_;
+  Mutex mutex_;
   absl::flat_hash_map<void*, int> users_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -22,7 +22,7 @@ Module::~Module() {
 
 absl::StatusOr<abi::Function*> Module::Find(std::string_view kernel) {
   SW_RETURN_IF_ERROR(gpu_.MakeCurrent());
-  const absl::MutexLock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto known = functions_.find(kernel); known != functions_.end()) return known->second;
   const std::string name(kernel);
   abi::Function* function = nullptr;

@@ -10,10 +10,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "kernels/hip/code_objects.h"
 #include "kernels/hip/gpu.h"
 #include "kernels/hip/launcher.h"
+#include "sidewarp/mutex.h"
 
 namespace sidewarp::kernels::hip {
 
@@ -38,7 +38,7 @@ class Module final : public Launcher {
 
   const Gpu gpu_;
   abi::Module* const module_;
-  absl::Mutex mutex_;
+  Mutex mutex_;
   absl::flat_hash_map<std::string, abi::Function*> functions_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -1,5 +1,6 @@
 # An object library, since nothing but the sanitizers' runtimes refers to it.
-add_library(sidewarp_sanitizer_options OBJECT sanitizer_options.cc)
+add_library(sidewarp_sanitizer_options OBJECT sanitizer_options.cc tsan_mutex.cc)
+target_link_libraries(sidewarp_sanitizer_options PRIVATE absl::synchronization ${CMAKE_DL_LIBS})
 if(SIDEWARP_SANITIZE)
   target_link_libraries(sidewarp-server PRIVATE sidewarp_sanitizer_options)
 endif()
