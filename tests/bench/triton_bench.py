@@ -58,7 +58,8 @@ def rows(programs, seconds):
         run(*theirs, "-m", "lookup", *checked, "--request-count", _REQUESTS)
 
         timed = *_input_data(folder / "ids.json", ids), "-p", round(seconds * 1000)
-        for calls, mode in [(1, "--sync"), (64, "--async"), (64, "--streaming")]:
+        # Not --streaming, with which perf_analyzer has hung on Triton.
+        for calls, mode in [(1, "--sync"), (64, "--async")]:
             load = functools.partial(run, *timed, mode, "--concurrency-range", calls)
             rate, lookups, zeros = alternate(
                 functools.partial(load, *ours, "-m", "lookup"),

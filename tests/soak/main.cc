@@ -53,7 +53,7 @@ class Soak {
   void Work(size_t number) {
     Round round(number + 1);
     const AttentionLoad attention(number);
-    WrittenModel written(Connect(kTransports[number]), absl::StrCat("soak", number));
+    WrittenModel written(absl::StrCat("soak", number));
     while (done_ < wanted_) {
       const Client client = Connect(kTransports[number]);
       round.Count("connect");

@@ -80,12 +80,14 @@ void SwappedModel::CheckSalt(int64_t version, float salt) {
   CHECK_EQ(salts_.try_emplace(version, salt).first->second, salt) << "of version " << version;
 }
 
-WrittenModel::WrittenModel(const Client& client, std::string name)
-    : name_(std::move(name)), rows_(size_t{kRows} * kDim) {
-  Must(client.PutTables(name_, {{.name = "t", .rows = Rows(rows_)}}));
-}
+WrittenModel::WrittenModel(std::string name)
+    : name_(std::move(name)), rows_(size_t{kRows} * kDim) {}
 
 void WrittenModel::AddCall(const Client& client, Round& round) {
+  // A version keeps the tokens of its last 65,536 writes, which for so long would look like a leak.
+  if (calls_ % 1000 == 0) {
+    version_ = Must(client.PutTables(name_, {{.name = "t", .rows = Rows(rows_)}})).version;
+  }
   if (++calls_ % 2 == 0) return AddReadBack(client, round);
   round.OneIn(2) ? AddUpsert(client, round) : AddUpdate(client, round);
 }
@@ -99,7 +101,8 @@ void WrittenModel::AddUpsert(const Client& client, Round& round) {
                                  .table = "t",
                                  .ids = Ints({&id, 1}),
                                  .rows = Rows(row),
-                                 .token = NewWriteToken()};
+                                 .token = NewWriteToken(),
+                                 .model_version = version_};
   round.Add(
       "upsert", [&](const CallOptions& options) { return client.StartUpsert(request, options); },
       [](const WriteResult& result) { CHECK(!result.repeated); },
@@ -119,7 +122,8 @@ void WrittenModel::AddUpdate(const Client& client, Round& round) {
                                  .grads = Rows(grads),
                                  .optimizer = Optimizer::kSgd,
                                  .lr = 1,
-                                 .token = NewWriteToken()};
+                                 .token = NewWriteToken(),
+                                 .model_version = version_};
   round.Add(
       "update", [&](const CallOptions& options) { return client.StartUpdate(request, options); },
       [](const WriteResult& result) { CHECK(!result.repeated); },

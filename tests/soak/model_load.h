@@ -34,7 +34,7 @@ class SwappedModel {
 // One thread's own model, and what it should hold.
 class WrittenModel {
  public:
-  WrittenModel(const Client& client, std::string name);
+  explicit WrittenModel(std::string name);
 
   // At most once in a round.
   void AddCall(const Client& client, Round& round);
@@ -46,7 +46,8 @@ class WrittenModel {
 
   const std::string name_;
   std::vector<float> rows_;
-  int calls_ = 0;
+  int64_t version_ = 0;
+  int64_t calls_ = 0;
 };
 
 }  // namespace sidewarp::soak
