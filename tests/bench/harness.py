@@ -10,6 +10,8 @@ import torch
 
 # Clearing this much evicts the L2 cache, and keeps the GPU busy while the host queues the launch.
 _FLUSH_BYTES = 512 << 20
+# PyTorch's threads spin for some milliseconds after its work, on the cores that the next one needs.
+_QUIET_SECONDS = 0.03
 
 
 class Harness:
@@ -70,6 +72,7 @@ class Harness:
 
 
 def _measure_host(run: Callable[[], object]) -> Callable[[], float]:
+    time.sleep(_QUIET_SECONDS)
     start = time.perf_counter()
     run()
     seconds = time.perf_counter() - start

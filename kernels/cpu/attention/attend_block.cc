@@ -24,9 +24,8 @@ static_assert(kTileKeys % kLanes == 0 && kMaxHeadDim % kLanes == 0);
 
 // Up to this many rows, as in a decode step, it is quicker to take the keys as they lie.
 constexpr size_t kFewRows = 2 * kStripRows;
-
-// One head's rows often lie pages apart, where the hardware does not fetch ahead.
-constexpr int64_t kPrefetchKeys = 8;
+// They read a tile only once or twice, so a copy of it had better fit the first-level cache.
+constexpr int64_t kTileKeysOfFewRows = 32;
 
 // A run of keys and their values, as floats.
 struct Tile {
@@ -38,28 +37,40 @@ struct Tile {
 
 class BlockPass {
  public:
-  BlockPass(const AttentionProblem& problem, const Block& block, const Pages* pages,
-            Scratch& scratch)
-      : problem_(problem),
-        block_(block),
-        sequence_(block.sequence),
-        pages_(pages),
+  BlockPass(const BlockInput& input, Scratch& scratch)
+      : problem_(input.problem),
+        block_(input.block),
+        sequence_(block_.sequence),
+        pages_(input.pages),
         scratch_(scratch),
-        few_rows_(block.rows <= kFewRows),
-        queries_(Padded(scratch.queries, problem.head_dim)),
-        sums_(Padded(scratch.sums, problem.value_dim)) {}
+        parts_(problem_, block_),
+        few_rows_(block_.rows <= kFewRows),
+        queries_(Padded(scratch.queries, problem_.head_dim)),
+        sums_(Padded(scratch.sums, problem_.value_dim)) {}
 
-  void Run() {
-    for (size_t r = 0; r < block_.rows; ++r) StartRow(r);
-    // Windows only move forward from row to row, so the first and the last bound them all.
-    const int64_t end_key = scratch_.rows[block_.rows - 1].end_key;
-    for (int64_t key = scratch_.rows[0].first_key; key < end_key; key += kTileKeys) {
-      const Tile tile = LoadTile(key, std::min(key + int64_t{kTileKeys}, end_key));
-      for (size_t r = 0; r < block_.rows; r += kStripRows) {
-        AttendStrip(r, std::min(kStripRows, block_.rows - r), tile);
-      }
-    }
+  void AttendWhole() {
+    StartRows(/*with_sinks=*/true);
+    AttendTo(parts_[0]);
     for (size_t r = 0; r < block_.rows; ++r) FinishRow(r);
+  }
+
+  void AttendPart(size_t part, PartResults& results) {
+    StartRows(/*with_sinks=*/false);
+    AttendTo(parts_[part]);
+    const size_t first = part * block_.rows;
+    std::copy(sums_[0], sums_[block_.rows], Padded(results.sums, problem_.value_dim)[first]);
+    for (size_t r = 0; r < block_.rows; ++r) {
+      results.tops[first + r] = scratch_.rows[r].top;
+      results.totals[first + r] = scratch_.rows[r].total;
+    }
+  }
+
+  void MergeParts(const PartResults& results) {
+    StartRows(/*with_sinks=*/true);
+    for (size_t r = 0; r < block_.rows; ++r) {
+      MergeRow(r, results);
+      FinishRow(r);
+    }
   }
 
  private:
@@ -76,46 +87,51 @@ class BlockPass {
     return static_cast<Byte*>(tensor.data) + index * static_cast<int64_t>(SizeOf(dtype));
   }
 
-  void StartRow(size_t r) {
-    const int64_t group = problem_.heads / problem_.kv_heads;
-    const int64_t number = block_.first_row + static_cast<int64_t>(r);
-    const auto within_keys = [&](int64_t key) {
-      return std::clamp<int64_t>(key, 0, sequence_.keys);
-    };
-    Row& row = scratch_.rows[r];
-    row.query = number / group;
-    row.head = block_.kv_head * group + number % group;
-    row.position = row.query + problem_.q_offset.value_or(sequence_.keys - sequence_.queries);
-    row.first_key = problem_.window_left ? within_keys(row.position - *problem_.window_left) : 0;
-    row.end_key = problem_.window_right ? within_keys(row.position + *problem_.window_right + 1)
-                                        : sequence_.keys;
-    // A sink is a first key whose value is zero.
-    row.top = problem_.sinks ? (*problem_.sinks)[row.head] : kHidden;
-    row.total = row.top == kHidden ? 0 : 1;
-    std::fill_n(sums_[r], sums_.stride, 0);
-    WidenRow(problem_.dtype,
-             Address(problem_.q, problem_.dtype, sequence_.first_query + row.query, row.head),
-             problem_.head_dim, queries_[r]);
+  void StartRows(bool with_sinks) {
+    for (size_t r = 0; r < block_.rows; ++r) {
+      const RowPlace place = PlaceOfRow(problem_, block_, r);
+      // A sink is a first key whose value is zero.
+      const float top = with_sinks && problem_.sinks ? (*problem_.sinks)[place.head] : kHidden;
+      scratch_.rows[r] = {place, top, top == kHidden ? 0.0f : 1.0f};
+    }
+    std::fill(sums_[0], sums_[block_.rows], 0);
   }
 
-  // Rows of k or v as floats padded to whole vectors. Many rows read them many times, and do so
-  // from a copy even of floats, since a stride of a power of two would crowd a few cache sets.
+  void AttendTo(KeyRange keys) {
+    for (size_t r = 0; r < block_.rows; ++r) {
+      const Row& row = scratch_.rows[r];
+      WidenRow(problem_.dtype,
+               Address(problem_.q, problem_.dtype, sequence_.first_query + row.query, row.head),
+               problem_.head_dim, queries_[r]);
+    }
+    const int64_t tile_keys =
+        few_rows_ && !ReadsInPlace(problem_.head_dim) ? kTileKeysOfFewRows : int64_t{kTileKeys};
+    for (int64_t key = keys.first; key < keys.end; key += tile_keys) {
+      const Tile tile = LoadTile(key, std::min(key + tile_keys, keys.end));
+      for (size_t r = 0; r < block_.rows; r += kStripRows) {
+        AttendStrip(r, std::min(kStripRows, block_.rows - r), tile);
+      }
+    }
+  }
+
+  // Many rows read keys and values many times, and do so from a copy even of floats, since a stride
+  // of a power of two would crowd a few cache sets.
+  bool ReadsInPlace(size_t dim) const {
+    return few_rows_ && pages_ == nullptr && problem_.dtype == DType::kFloat32 && dim % kLanes == 0;
+  }
+
+  // Rows of k or v as floats padded to whole vectors.
   Matrix<const float> LoadRows(const HeadTensor<const void*>& tensor, size_t dim, int64_t first_key,
                                int64_t end_key, float* room) const {
-    const auto address = [&](int64_t key) {
-      return Address(tensor, problem_.dtype, sequence_.first_key + key, block_.kv_head);
-    };
-    if (few_rows_ && problem_.dtype == DType::kFloat32 && dim % kLanes == 0) {
-      return {static_cast<const float*>(address(first_key)), tensor.token_stride};
+    const void* first =
+        Address(tensor, problem_.dtype, sequence_.first_key + first_key, block_.kv_head);
+    if (ReadsInPlace(dim)) {
+      return {static_cast<const float*>(first), tensor.token_stride};
     }
-    const Matrix<float> copy = Padded(room, dim);
-    for (int64_t key = first_key; key < end_key; ++key) {
-      if (key + kPrefetchKeys < sequence_.keys) {
-        PrefetchRow(address(key + kPrefetchKeys), dim * SizeOf(problem_.dtype));
-      }
-      WidenRow(problem_.dtype, address(key), dim, copy[key - first_key]);
-    }
-    return copy.AsConst();
+    WidenRows({problem_.dtype, first, static_cast<size_t>(end_key - first_key), dim,
+               tensor.token_stride * static_cast<ptrdiff_t>(SizeOf(problem_.dtype))},
+              room);
+    return Padded(room, dim).AsConst();
   }
 
   Tile LoadFromTensors(int64_t first_key, int64_t end_key) const {
@@ -129,15 +145,16 @@ class BlockPass {
     const Matrix<float> keys = Padded(scratch_.keys, layout.head_dim);
     const Matrix<float> values = Padded(scratch_.values, layout.value_dim);
     for (int64_t key = first_key; key < end_key;) {
-      const std::byte* key_row = pages_->Key(key, block_.kv_head);
-      const std::byte* value_row = pages_->Value(key, block_.kv_head);
-      const int64_t page_end = (key / layout.page_tokens + 1) * layout.page_tokens;
-      for (; key < std::min(page_end, end_key); ++key) {
-        WidenRow(layout.dtype, key_row, layout.head_dim, keys[key - first_key]);
-        WidenRow(layout.dtype, value_row, layout.value_dim, values[key - first_key]);
-        key_row += layout.key_row_bytes;
-        value_row += layout.value_row_bytes;
-      }
+      const int64_t run_end =
+          std::min((key / layout.page_tokens + 1) * layout.page_tokens, end_key);
+      const auto widen = [&](const std::byte* first, size_t dim, ptrdiff_t row_bytes, float* to) {
+        WidenRows({layout.dtype, first, static_cast<size_t>(run_end - key), dim, row_bytes}, to);
+      };
+      widen(pages_->Key(key, block_.kv_head), layout.head_dim, layout.key_row_bytes,
+            keys[key - first_key]);
+      widen(pages_->Value(key, block_.kv_head), layout.value_dim, layout.value_row_bytes,
+            values[key - first_key]);
+      key = run_end;
     }
     return {first_key, end_key, keys.AsConst(), values.AsConst()};
   }
@@ -156,8 +173,8 @@ class BlockPass {
   void AttendStrip(size_t first_row, size_t rows, const Tile& tile) {
     // The strip takes the part of the tile that any of its rows sees, from a whole vector on.
     Row* const strip = scratch_.rows + first_row;
-    const int64_t first_seen = std::max(tile.first_key, strip[0].first_key);
-    const int64_t end_key = std::min(tile.end_key, strip[rows - 1].end_key);
+    const int64_t first_seen = std::max(tile.first_key, strip[0].window.first);
+    const int64_t end_key = std::min(tile.end_key, strip[rows - 1].window.end);
     if (first_seen >= end_key) return;
     const size_t skipped = hwy::RoundDownTo(first_seen - tile.first_key, kLanes);
     const int64_t first_key = tile.first_key + static_cast<int64_t>(skipped);
@@ -180,7 +197,7 @@ class BlockPass {
     for (size_t r = 0; r < rows; ++r) {
       FinishScores(problem_, sequence_.batch_index, strip[r], {scores[r], first_key, keys});
     }
-    for (size_t r = 0; r < rows; ++r) keep[r] = Weigh(strip[r], {scores[r], first_key, keys});
+    Weigh({strip, rows}, scores, keys, keep);
 
     Multiply({.a = scores.AsConst(),
               .b = tile.values.From(skipped, 0),
@@ -189,6 +206,28 @@ class BlockPass {
               .depth = keys,
               .columns = static_cast<size_t>(sums_.stride),
               .keep = keep});
+  }
+
+  // A part counts as a key whose score is its top, and whose value is its sums and its total.
+  void MergeRow(size_t r, const PartResults& results) {
+    static_assert(KeyParts::kMaxCount % kLanes == 0);
+    const size_t count = parts_.count();
+    float weights[KeyParts::kMaxCount];
+    std::ranges::fill(weights, kHidden);
+    for (size_t p = 0; p < count; ++p) weights[p] = results.tops[p * block_.rows + r];
+    Row& row = scratch_.rows[r];
+    const float sink_total = row.total;
+    float keep;
+    Weigh<1>({&row, 1}, {weights, 0}, count, &keep);
+    row.total = sink_total * keep;
+    for (size_t p = 0; p < count; ++p)
+      row.total += weights[p] * results.totals[p * block_.rows + r];
+    Multiply({.a = {weights, 0},
+              .b = {results.sums + r * sums_.stride, sums_[block_.rows] - sums_[0]},
+              .c = sums_.From(r, 0),
+              .rows = 1,
+              .depth = count,
+              .columns = static_cast<size_t>(sums_.stride)});
   }
 
   void FinishRow(size_t r) {
@@ -214,14 +253,22 @@ class BlockPass {
   const Sequence& sequence_;
   const Pages* const pages_;
   Scratch& scratch_;
+  const KeyParts parts_;
   const bool few_rows_;
   const Matrix<float> queries_;
   const Matrix<float> sums_;
 };
 
-void RunBlockPass(const AttentionProblem& problem, const Block& block, const Pages* pages,
-                  Scratch& scratch) {
-  BlockPass(problem, block, pages, scratch).Run();
+void RunWhole(const BlockInput& input, Scratch& scratch) {
+  BlockPass(input, scratch).AttendWhole();
+}
+
+void RunPart(const BlockInput& input, size_t part, Scratch& scratch, PartResults& results) {
+  BlockPass(input, scratch).AttendPart(part, results);
+}
+
+void RunMerge(const BlockInput& input, const PartResults& results, Scratch& scratch) {
+  BlockPass(input, scratch).MergeParts(results);
 }
 
 }  // namespace
@@ -231,11 +278,20 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sidewarp::kernels::cpu {
 
-HWY_EXPORT(RunBlockPass);
+HWY_EXPORT(RunWhole);
+HWY_EXPORT(RunPart);
+HWY_EXPORT(RunMerge);
 
-void AttendBlock(const AttentionProblem& problem, const Block& block, const Pages* pages,
-                 Scratch& scratch) {
-  HWY_DYNAMIC_DISPATCH(RunBlockPass)(problem, block, pages, scratch);
+void AttendWhole(const BlockInput& input, Scratch& scratch) {
+  HWY_DYNAMIC_DISPATCH(RunWhole)(input, scratch);
+}
+
+void AttendPart(const BlockInput& input, size_t part, Scratch& scratch, PartResults& results) {
+  HWY_DYNAMIC_DISPATCH(RunPart)(input, part, scratch, results);
+}
+
+void MergeParts(const BlockInput& input, const PartResults& results, Scratch& scratch) {
+  HWY_DYNAMIC_DISPATCH(RunMerge)(input, results, scratch);
 }
 
 }  // namespace sidewarp::kernels::cpu

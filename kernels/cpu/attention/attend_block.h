@@ -11,18 +11,11 @@
 
 namespace sidewarp::kernels::cpu {
 
-// Keys are taken a tile at a time. A tile and its block stay in the second-level cache.
-inline constexpr size_t kTileKeys = 128;
 // Rows meet a tile a strip at a time. A strip's sums stay in registers.
 inline constexpr size_t kStripRows = 6;
 
 // What a row is, and its softmax over the keys so far.
-struct Row {
-  int64_t query;  // Within its sequence.
-  int64_t head;
-  int64_t position;
-  int64_t first_key;  // Its window is [first_key, end_key), within its sequence's keys.
-  int64_t end_key;
+struct Row : RowPlace {
   float top;    // The largest score.
   float total;  // The sum of exp(score - top).
 };
@@ -39,10 +32,26 @@ struct alignas(64) Scratch {
   Row rows[kBlockRows];
 };
 
-// Writes the block's part of out and lse. Keys and values come from `pages`, or if that is null
-// from the problem's k and v. REQUIRES: the block has rows.
-void AttendBlock(const AttentionProblem& problem, const Block& block, const Pages* pages,
-                 Scratch& scratch);
+// Each row's softmax over each part of one block's keys, by part and then by row.
+struct alignas(64) PartResults {
+  float sums[KeyParts::kMaxRows * kMaxHeadDim];
+  float tops[KeyParts::kMaxRows];
+  float totals[KeyParts::kMaxRows];
+};
+
+// REQUIRES: the block has rows.
+struct BlockInput {
+  const AttentionProblem& problem;
+  const Block& block;
+  const Pages* pages;  // If null, keys and values come from the problem's k and v.
+};
+
+// Writes the block's part of out and lse. REQUIRES: its keys are one part.
+void AttendWhole(const BlockInput& input, Scratch& scratch);
+
+// The same in steps. Threads may attend to different parts at once.
+void AttendPart(const BlockInput& input, size_t part, Scratch& scratch, PartResults& results);
+void MergeParts(const BlockInput& input, const PartResults& results, Scratch& scratch);
 
 }  // namespace sidewarp::kernels::cpu
 

@@ -6,6 +6,12 @@
 namespace sidewarp::kernels::cpu {
 namespace {
 
+constexpr int64_t kTile = kTileKeys;
+// Shorter parts cost more to start and to merge than their finer sharing saves.
+constexpr int64_t kLeastPartTiles = 4;
+// Taller blocks come from prompts, which have blocks enough.
+constexpr size_t kMaxPartedRows = 128;
+
 int64_t RowsOf(const AttentionProblem& problem, int64_t queries) {
   return queries * (problem.heads / problem.kv_heads);
 }
@@ -45,13 +51,44 @@ Block BlockOf(const AttentionProblem& problem, int64_t index) {
   const int64_t per_head = BlocksBefore(problem, sequence + 1) - before;
   index -= before * problem.kv_heads;
 
-  // Last rows first: under a causal mask they take longest, and short work balances threads best.
+  // Last rows first: under a causal mask they take longest, and threads end together on short work.
   Block block = {.sequence = SequenceOf(problem, sequence),
-                 .kv_head = static_cast<int32_t>(index / per_head),
-                 .first_row = (per_head - 1 - index % per_head) * kBlockRows};
+                 .kv_head = static_cast<int32_t>(index % problem.kv_heads),
+                 .first_row = (per_head - 1 - index / problem.kv_heads) * kBlockRows};
   block.rows =
       std::clamp<int64_t>(RowsOf(problem, block.sequence.queries) - block.first_row, 0, kBlockRows);
   return block;
+}
+
+RowPlace PlaceOfRow(const AttentionProblem& problem, const Block& block, size_t row) {
+  const Sequence& sequence = block.sequence;
+  const int64_t group = problem.heads / problem.kv_heads;
+  const int64_t number = block.first_row + static_cast<int64_t>(row);
+  const int64_t query = number / group;
+  const int64_t position = query + problem.q_offset.value_or(sequence.keys - sequence.queries);
+  const auto within_keys = [&](int64_t key) { return std::clamp<int64_t>(key, 0, sequence.keys); };
+  KeyRange window = {0, sequence.keys};
+  if (problem.window_left) window.first = within_keys(position - *problem.window_left);
+  if (problem.window_right) window.end = within_keys(position + *problem.window_right + 1);
+  return {query, block.kv_head * group + number % group, position, window};
+}
+
+// Windows only move forward from row to row, so the first and the last bound them all.
+KeyParts::KeyParts(const AttentionProblem& problem, const Block& block)
+    : all_{PlaceOfRow(problem, block, 0).window.first,
+           PlaceOfRow(problem, block, block.rows - 1).window.end},
+      tiles_((all_.end - all_.first + kTile - 1) / kTile) {
+  if (block.rows > kMaxPartedRows || tiles_ < kLeastPartTiles) return;
+  count_ =
+      std::min({static_cast<size_t>(tiles_ / kLeastPartTiles), kMaxRows / block.rows, kMaxCount});
+}
+
+KeyRange KeyParts::operator[](size_t part) const {
+  const auto start = [&](size_t number) {
+    return all_.first +
+           tiles_ * static_cast<int64_t>(number) / static_cast<int64_t>(count_) * kTile;
+  };
+  return {start(part), std::min(start(part + 1), all_.end)};
 }
 
 }  // namespace sidewarp::kernels::cpu

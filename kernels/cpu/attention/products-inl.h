@@ -107,15 +107,27 @@ HWY_INLINE void TransposeQuads(Tag d, hn::Vec<Tag> (&rows)[kQuad]) {
   rows[3] = hn::InterleaveUpper(d, high02, high13);
 }
 
+// A quad from every fourth of `rows`.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> LoadQuads(Tag d, const float* const* rows, size_t column) {
+  if constexpr (hn::MaxLanes(Tag()) == kQuad) {
+    return hn::LoadU(d, *rows + column);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(d, LoadQuads(half, rows + hn::MaxLanes(half), column),
+                       LoadQuads(half, rows, column));
+  }
+}
+
 // Fills `to` up to whole vectors, with copies of the last row. `columns` is whole vectors.
 inline void Transpose(Matrix<const float> from, size_t rows, size_t columns, Matrix<float> to) {
-  const QuadTag d;
-  for (size_t row = 0; row < hwy::RoundUpTo(rows, kLanes); row += kQuad) {
+  const FloatTag d;
+  for (size_t row = 0; row < rows; row += kLanes) {
+    const float* band[kLanes];
+    for (size_t i = 0; i < kLanes; ++i) band[i] = from[std::min(row + i, rows - 1)];
     for (size_t column = 0; column < columns; column += kQuad) {
-      hn::Vec<QuadTag> quads[kQuad];
-      for (size_t i = 0; i < kQuad; ++i) {
-        quads[i] = hn::LoadU(d, from[std::min(row + i, rows - 1)] + column);
-      }
+      Floats quads[kQuad];
+      for (size_t i = 0; i < kQuad; ++i) quads[i] = LoadQuads(d, band + i, column);
       TransposeQuads(d, quads);
       for (size_t i = 0; i < kQuad; ++i) hn::StoreU(quads[i], d, to[column + i] + row);
     }

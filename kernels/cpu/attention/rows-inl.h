@@ -16,31 +16,47 @@ namespace sidewarp::kernels::cpu::HWY_NAMESPACE {
 
 constexpr size_t PadToVectors(size_t count) { return hwy::RoundUpTo(count, kLanes); }
 
-HWY_INLINE void PrefetchRow(const void* row, size_t bytes) {
-  constexpr size_t kCacheLine = 64;
-  for (size_t i = 0; i < bytes; i += kCacheLine) hwy::Prefetch(static_cast<const char*>(row) + i);
-}
+// Rows in a tensor's type.
+struct StoredRows {
+  DType dtype;
+  const void* data;
+  size_t count;
+  size_t dim;
+  ptrdiff_t stride_bytes = 0;
+};
 
 template <DType kType>
-void WidenRowOf(const void* from, size_t count, float* to) {
+void WidenRowsOf(const StoredRows rows, float* to) {
+  // One head's rows often lie pages apart, where the hardware does not fetch ahead.
+  const ptrdiff_t ahead = 8 * rows.stride_bytes;
   const FloatTag d;
-  size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) hn::StoreU(LoadFloats<kType>(from, i), d, to + i);
-  if (i < count) hn::StoreU(LoadFloatsN<kType>(from, i, count - i), d, to + i);
+  const auto* row = static_cast<const std::byte*>(rows.data);
+  for (size_t r = 0; r < rows.count; ++r, row += rows.stride_bytes, to += PadToVectors(rows.dim)) {
+    size_t i = 0;
+    for (; i + kLanes <= rows.dim; i += kLanes) {
+      hwy::Prefetch(row + ahead + i * SizeOf(kType));
+      hn::StoreU(LoadFloats<kType>(row, i), d, to + i);
+    }
+    if (i < rows.dim) hn::StoreU(LoadFloatsN<kType>(row, i, rows.dim - i), d, to + i);
+  }
 }
 
-// Pads `to` with zeros to whole vectors.
-inline void WidenRow(DType dtype, const void* from, size_t count, float* to) {
-  switch (dtype) {
+// Pads each row in `to` with zeros to whole vectors.
+inline void WidenRows(const StoredRows& rows, float* to) {
+  switch (rows.dtype) {
     case DType::kFloat16:
-      return WidenRowOf<DType::kFloat16>(from, count, to);
+      return WidenRowsOf<DType::kFloat16>(rows, to);
     case DType::kBFloat16:
-      return WidenRowOf<DType::kBFloat16>(from, count, to);
+      return WidenRowsOf<DType::kBFloat16>(rows, to);
     case DType::kFloat8E4M3:
-      return WidenRowOf<DType::kFloat8E4M3>(from, count, to);
+      return WidenRowsOf<DType::kFloat8E4M3>(rows, to);
     default:
-      return WidenRowOf<DType::kFloat32>(from, count, to);
+      return WidenRowsOf<DType::kFloat32>(rows, to);
   }
+}
+
+inline void WidenRow(DType dtype, const void* from, size_t dim, float* to) {
+  WidenRows({dtype, from, 1, dim}, to);
 }
 
 template <DType kType>

@@ -11,9 +11,11 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <span>
 
 #include "hwy/contrib/math/math-inl.h"
 #include "kernels/cpu/attention/attend_block.h"
+#include "kernels/cpu/attention/products-inl.h"
 #include "kernels/cpu/attention/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -111,8 +113,9 @@ inline void ApplyWindow(const Row& row, Scores scores) {
   const auto index_of = [&](int64_t key) {
     return std::clamp<int64_t>(key - scores.first_key, 0, static_cast<int64_t>(scores.keys));
   };
-  std::fill_n(scores.data, index_of(row.first_key), kHidden);
-  std::fill(scores.data + index_of(row.end_key), scores.data + PadToVectors(scores.keys), kHidden);
+  std::fill_n(scores.data, index_of(row.window.first), kHidden);
+  std::fill(scores.data + index_of(row.window.end), scores.data + PadToVectors(scores.keys),
+            kHidden);
 }
 
 // Turns products into scores, in the contract's order.
@@ -125,28 +128,38 @@ inline void FinishScores(const AttentionProblem& problem, int64_t batch_index, c
   ApplyWindow(row, scores);
 }
 
-// Takes the scores into the row's softmax and replaces them by their weights. Returns the factor by
-// which the weights of its earlier keys shrink.
-inline float Weigh(Row& row, Scores scores) {
+// Takes each row's scores into its softmax and replaces them by their weights. `keep` gets the
+// factors by which the weights of earlier keys shrink. The rows go in step, so that each has work
+// while another's waits for a result.
+template <size_t kRows = kStripRows>
+HWY_NOINLINE void Weigh(std::span<Row> rows, Matrix<float> scores, size_t keys, float* keep) {
+  if constexpr (kRows > 1) {
+    if (rows.size() < kRows) return Weigh<kRows - 1>(rows, scores, keys, keep);
+  }
   const FloatTag d;
-  Floats tops = hn::Set(d, row.top);
-  for (size_t i = 0; i < scores.keys; i += kLanes) {
-    tops = hn::Max(tops, hn::LoadU(d, scores.data + i));
+  Floats tops[kRows], bases[kRows], totals[kRows];
+  for (size_t r = 0; r < kRows; ++r) tops[r] = hn::Set(d, rows[r].top);
+  for (size_t i = 0; i < keys; i += kLanes) {
+    for (size_t r = 0; r < kRows; ++r) tops[r] = hn::Max(tops[r], hn::LoadU(d, scores[r] + i));
   }
-  const float top = hn::ReduceMax(d, tops);
-  // While every key is hidden, -inf - -inf must not make a NaN.
-  const Floats base = hn::Set(d, top == kHidden ? 0 : top);
-
-  Floats totals = hn::Zero(d);
-  for (size_t i = 0; i < scores.keys; i += kLanes) {
-    const Floats weights = ExpOfNonPositive(hn::Sub(hn::LoadU(d, scores.data + i), base));
-    hn::StoreU(weights, d, scores.data + i);
-    totals = hn::Add(totals, weights);
+  for (size_t r = 0; r < kRows; ++r) {
+    const Floats top = hn::MaxOfLanes(d, tops[r]);
+    // While every key is hidden, -inf - -inf must not make a NaN.
+    bases[r] = hn::IfThenZeroElse(hn::Eq(top, hn::Set(d, kHidden)), top);
+    keep[r] = hn::GetLane(ExpOfNonPositive(hn::Sub(hn::Set(d, rows[r].top), bases[r])));
+    rows[r].top = hn::GetLane(top);
+    totals[r] = hn::Zero(d);
   }
-  const float keep = hn::GetLane(ExpOfNonPositive(hn::Sub(hn::Set(d, row.top), base)));
-  row.top = top;
-  row.total = row.total * keep + hn::ReduceSum(d, totals);
-  return keep;
+  for (size_t i = 0; i < keys; i += kLanes) {
+    for (size_t r = 0; r < kRows; ++r) {
+      const Floats weights = ExpOfNonPositive(hn::Sub(hn::LoadU(d, scores[r] + i), bases[r]));
+      hn::StoreU(weights, d, scores[r] + i);
+      totals[r] = hn::Add(totals[r], weights);
+    }
+  }
+  for (size_t r = 0; r < kRows; ++r) {
+    rows[r].total = rows[r].total * keep[r] + hn::ReduceSum(d, totals[r]);
+  }
 }
 
 }  // namespace sidewarp::kernels::cpu::HWY_NAMESPACE

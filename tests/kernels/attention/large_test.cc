@@ -54,8 +54,26 @@ TEST_P(AttentionLargeTest, ALongDecodeHasTheSameBitsAloneAndAmong63Others) {
   ExpectAccurateAndIndependent(cases_);
 }
 
+// Keys are split among blocks or threads, and here most splits see none of theirs.
+TEST_P(AttentionLargeTest, ALongDecodeWhoseMaskHidesWholeSplits) {
+  constexpr int64_t kKeys = 5000;
+  for (const int64_t shown : {0, 1, 700}) {
+    for (const bool sinks : {false, true}) {
+      AttentionCase test = SimpleCase(absl::StrCat(shown, " shown"), DType::kFloat32, 32, 1, kKeys);
+      test.problem.heads = 3;
+      DrawInputs(shown, test);
+      test.problem.mask = {.dtype = DType::kBool, .key_stride = 1};
+      test.mask.assign(kKeys, 0);
+      std::fill_n(test.mask.begin() + 2000, shown, 1);
+      if (sinks) test.problem.sinks = nullptr;
+      if (sinks) test.sinks = {-1, 2, 50};
+      cases_.push_back(test);
+    }
+  }
+  ExpectAccurateAndIndependent(cases_);
+}
+
 TEST_P(AttentionLargeTest, ABatchWhoseSplitsOverflowAnyScratchGivesEachItsSoloBits) {
-  if (device().info().is_host) GTEST_SKIP() << "skipped: the CPU does not split";
   // All sequences read the same inputs, and write their own outputs.
   constexpr int64_t kBatch = 1200;
   AttentionCase test = SimpleCase("one of many", DType::kBFloat16, 8, 16, 1024);
@@ -88,10 +106,10 @@ TEST_P(AttentionLargeTest, TheMeanOf131072OnesIsOne) {
   for (const auto& [dtype, queries] : {std::pair<DType, int64_t>{DType::kBFloat16, 1},
                                        {DType::kFloat8E4M3, 1},
                                        {DType::kFloat8E4M3, kManyQueries}}) {
-    AttentionCase test = SimpleCase("ones", dtype, 64, queries, kKeys);
+    AttentionCase test = SimpleCase("ones", dtype, 128, queries, kKeys);
     FillInputs(test, 0, 1, 1);
     const Result result = Solve(test);
-    EXPECT_EQ(result.out, std::vector<float>(64 * queries, 1)) << Describe(test);
+    EXPECT_EQ(result.out, std::vector<float>(128 * queries, 1)) << Describe(test);
     EXPECT_NEAR(result.lse[0], std::log(kKeys), 1e-4) << Describe(test);
   }
 }
