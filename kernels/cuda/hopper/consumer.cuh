@@ -62,6 +62,11 @@ class Consumer {
     __builtin_assume(first_key <= last_key);
 #pragma unroll 1
     for (int key = first_key; key <= last_key; key += kKeys) {
+      // A float8 step is too short to hide the branches below.
+      if (kFloat8 && key != first_key && key >= plain_from) {
+#pragma unroll 1
+        for (const int end = min(last_key, plain_to); key < end; key += kKeys) PlainStep(index);
+      }
       const bool first = key == first_key;
       Fragment<kKeys> scores;
 
@@ -92,6 +97,18 @@ class Consumer {
     // The block's last tiles may be for the rows of other warpgroups only.
 #pragma unroll 1
     for (int tile = own_tiles; tile < tiles; ++tile) StepWithoutKeys();
+  }
+
+  // For a tile that is neither first nor last, and needs no adjusting.
+  SW_DEVICE void PlainStep(uint32_t index) {
+    Fragment<kKeys> scores;
+    BeginStep();
+    MultiplyValues();
+    StartScores(scores, index);
+    PassTurn();
+    FinishProducts();
+    Pin(scores.values);
+    Weigh(scores, /*first=*/false);
   }
 
   SW_DEVICE void Weigh(Fragment<kKeys>& scores, bool first) {
@@ -146,19 +163,22 @@ class Consumer {
   }
 
   SW_DEVICE void StartValues() {
+    if (pending_ != Pending::kNothing) return MultiplyValues();
+    // An empty commit, so that every step has the same number.
     Pin(output_.values);
-    if (pending_ != Pending::kNothing) {
-      BeginProducts();
+    BeginProducts();
+    CommitProducts();
+  }
+
+  SW_DEVICE void MultiplyValues() {
+    Pin(output_.values);
+    BeginProducts();
 #pragma unroll
-      for (int step = 0; step < kKeys / 16; ++step) {
-        Wgmma<Weight>(output_.values, weights_[step], values().Operand(step * 16, 0),
-                      step != 0 || pending_ == Pending::kLaterTile);
-      }
-      CommitProducts();
-    } else {  // An empty commit, so that every step has the same number.
-      BeginProducts();
-      CommitProducts();
+    for (int step = 0; step < kKeys / 16; ++step) {
+      Wgmma<Weight>(output_.values, weights_[step], values().Operand(step * 16, 0),
+                    step != 0 || pending_ == Pending::kLaterTile);
     }
+    CommitProducts();
     pending_ = Pending::kNothing;
   }
 

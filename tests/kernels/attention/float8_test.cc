@@ -11,6 +11,9 @@ namespace {
 
 using AttentionFloat8Test = AttentionTest;
 
+// They take different tilings.
+constexpr int kDims[] = {16, 80};
+
 AttentionCase DrawFloat8(uint64_t seed, std::vector<Extra> extras) {
   // These would send the case to the kernel that the other tests cover.
   for (const Extra extra : {Extra::kFloat32, Extra::kAnyDims, Extra::kAnyGaps}) {
@@ -47,40 +50,63 @@ TEST_P(AttentionFloat8Test, DimsBetweenTheTunedOnes) {
 
 // More tiles than a GPU has processors, so that each goes from one with NaNs to one without.
 TEST_P(AttentionFloat8Test, NansInOtherProblemsHaveNoEffect) {
-  AttentionCase clean = SimpleCase("clean", DType::kFloat8E4M3, 16, kManyQueries + 1, 130);
-  clean.problem.heads = 64;
-  clean.problem.window_right = 0;
-  DrawInputs(0, clean);
-  AttentionCase spoiled = clean;
-  spoiled.problem.keys = 400;
-  FillInputs(spoiled, kNan, kNan, kNan);
-  const Result result = Solve(std::vector{spoiled, clean})[1];
-  ExpectAccurate(clean, result);
-  EXPECT_TRUE(SameBits(result, Solve(clean)));
+  for (const int dim : kDims) {
+    AttentionCase clean = SimpleCase("clean", DType::kFloat8E4M3, dim, kManyQueries + 1, 130);
+    clean.problem.heads = 64;
+    clean.problem.window_right = 0;
+    DrawInputs(0, clean);
+    AttentionCase spoiled = clean;
+    spoiled.problem.keys = 400;
+    FillInputs(spoiled, kNan, kNan, kNan);
+    const Result result = Solve(std::vector{spoiled, clean})[1];
+    ExpectAccurate(clean, result);
+    EXPECT_TRUE(SameBits(result, Solve(clean)));
+  }
 }
 
 // A sum that drops its low bits falls behind when all its terms have one sign.
 TEST_P(AttentionFloat8Test, ValuesOfOneSignOverALongContext) {
-  AttentionCase test = SimpleCase("positive", DType::kFloat8E4M3, 16, kManyQueries, 8192);
-  test.problem.scale = 0.25F;
-  DrawInputs(0, test);
-  for (float& value : test.v) value = std::abs(value);
-  ExpectAccurate(test, Solve(test));
+  for (const int dim : kDims) {
+    AttentionCase test = SimpleCase("positive", DType::kFloat8E4M3, dim, kManyQueries, 8192);
+    test.problem.scale = 1 / std::sqrt(static_cast<float>(dim));
+    DrawInputs(0, test);
+    for (float& value : test.v) value = std::abs(value);
+    ExpectAccurate(test, Solve(test));
+  }
+}
+
+// The maximum keeps rising in the first case, and the weights keep fading in the second.
+TEST_P(AttentionFloat8Test, ScoresThatDriftOverALongContext) {
+  constexpr int kDim = kDims[1];
+  constexpr int64_t kKeys = 3000;
+  for (const float direction : {1.0F, -1.0F}) {
+    AttentionCase test = SimpleCase("drift", DType::kFloat8E4M3, kDim, kManyQueries, kKeys);
+    test.problem.scale = 0.125F;
+    DrawInputs(0, test);
+    for (int64_t query = 0; query < kManyQueries; ++query) test.q[query * kDim] = 8 * direction;
+    for (int64_t key = 0; key < kKeys; ++key) {
+      const int64_t step = key / 200;
+      test.k[key * kDim] = static_cast<float>(step);
+    }
+    ExpectAccurate(test, Solve(test));
+  }
 }
 
 // Each small weight is below what float8 can hold beside the large one. Together they are a sixth.
 TEST_P(AttentionFloat8Test, ALongTailCountsBesideOneHeavyKey) {
   constexpr int64_t kKeys = 91136;
   constexpr float kHeavyScore = 13;
-  for (const int64_t heavy : {int64_t{0}, kKeys / 2}) {
-    AttentionCase test = SimpleCase("tail", DType::kFloat8E4M3, 16, kManyQueries, kKeys);
-    test.problem.scale = 1.0F / 16;
-    FillInputs(test, 1, 0, 1);
-    std::fill_n(test.k.begin() + heavy * 16, 16, kHeavyScore);
-    std::fill_n(test.v.begin() + heavy * 16, 16, 0);
-    const double share = (kKeys - 1) / (kKeys - 1 + std::exp(kHeavyScore));
-    EXPECT_TRUE(Near(Solve(test).out, std::vector(test.q.size(), share), DType::kBFloat16,
-                     0.01 * share, 1, 16));
+  for (const int dim : kDims) {
+    for (const int64_t heavy : {int64_t{0}, kKeys / 2}) {
+      AttentionCase test = SimpleCase("tail", DType::kFloat8E4M3, dim, kManyQueries, kKeys);
+      test.problem.scale = 1 / static_cast<float>(dim);
+      FillInputs(test, 1, 0, 1);
+      std::fill_n(test.k.begin() + heavy * dim, dim, kHeavyScore);
+      std::fill_n(test.v.begin() + heavy * dim, dim, 0);
+      const double share = (kKeys - 1) / (kKeys - 1 + std::exp(kHeavyScore));
+      EXPECT_TRUE(Near(Solve(test).out, std::vector(test.q.size(), share), DType::kBFloat16,
+                       0.01 * share, 1, dim));
+    }
   }
 }
 
