@@ -57,6 +57,7 @@ struct LookupProblem {
   // than the bags, are trusted to rise from 0 to id_count. host_offsets has the same, for planning.
   const int64_t* offsets = nullptr;
   std::span<const int64_t> host_offsets;
+  bool bags_alike = false;  // May be set if BagsAreAlike. A kernel then need not read `offsets`.
 
   const void* ids = nullptr;
   bool ids_in_host_memory = false;  // If so, they are ready when Launch is called.
@@ -71,6 +72,19 @@ struct LookupProblem {
   DType out_dtype = DType::kFloat32;  // float32, float16 or bfloat16.
   LookupReport* report = nullptr;     // Always in host memory.
 };
+
+// Whether, within each feature, all bags have one length.
+inline bool BagsAreAlike(const LookupProblem& problem) {
+  const int64_t* offsets = problem.host_offsets.data();
+  for (const LookupFeature& feature : problem.features) {
+    const int64_t bags = feature.BagCount(problem.batch);
+    for (int64_t bag = 1; bag < bags; ++bag) {
+      if (offsets[bag + 1] - offsets[bag] != offsets[1] - offsets[0]) return false;
+    }
+    offsets += bags;
+  }
+  return true;
+}
 
 using LookupKernel = Kernel<LookupProblem>;
 

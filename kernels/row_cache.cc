@@ -13,21 +13,33 @@ constexpr int64_t kMostSetRows = int64_t{256} * RowCacheView::kWays;
 constexpr int64_t kSweptEntriesPerId = 16;
 // A sweep is a launch of its own, which small lookups should seldom wait for.
 constexpr int64_t kFewestIdsPerSweep = 4096;
+// A cache of fewer rows has no places for guests, and a feature of fewer ids invites none.
+constexpr int64_t kFewestForGuests = 4096;
 
-RowCacheView CacheShape(const TableView& table, int64_t cached_rows) {
-  const int64_t wanted = std::min(cached_rows, table.row_count + RowCacheView::kWays - 1);
-  // Odd, so that ids which are multiples of a power of two still reach every set.
-  const int64_t sets = std::max(wanted / RowCacheView::kWays, table.row_count / kMostSetRows) | 1;
-  return {.set_count = sets, .set_rows = table.row_count / sets + 1};
-}
+struct Shape {
+  Shape(const TableView& table, int64_t cached_rows) {
+    const int64_t wanted = std::min(cached_rows, table.row_count + RowCacheView::kWays - 1);
+    const int64_t fewest_sets = table.row_count / kMostSetRows;
+    const int64_t room = std::max(wanted, fewest_sets * RowCacheView::kWays);
+    if (room >= kFewestForGuests && room < table.row_count) {
+      guests =
+          std::min(room / 8, RowCache::kMostGuests) / RowCache::kGuestStep * RowCache::kGuestStep;
+      view.bucket_rows =
+          static_cast<int32_t>(table.row_count / (guests / RowCacheView::kBucketGuests) + 1);
+    }
+    // Odd, so that ids which are multiples of a power of two still reach every set.
+    view.set_count = std::max((wanted - guests) / RowCacheView::kWays, fewest_sets) | 1;
+    view.set_rows = static_cast<int32_t>(table.row_count / view.set_count + 1);
+    copy_bytes = (view.set_count * RowCacheView::kWays + guests) * table.row_bytes();
+  }
 
-size_t CopyBytes(const RowCacheView& shape, const TableView& table) {
-  return shape.set_count * RowCacheView::kWays * table.row_bytes();
-}
+  size_t tag_bytes() const { return guests * sizeof *view.guest_tags; }
+  size_t entry_bytes() const { return view.set_count * view.set_rows * sizeof(CacheEntry); }
 
-size_t EntryBytes(const RowCacheView& shape) {
-  return shape.set_count * shape.set_rows * sizeof(CacheEntry);
-}
+  RowCacheView view;
+  int64_t guests = 0;
+  size_t copy_bytes;
+};
 
 absl::Status FillWithZeros(Device& device, std::byte* to, size_t bytes) {
   constexpr size_t kStep = size_t{16} << 20;
@@ -42,20 +54,27 @@ absl::Status FillWithZeros(Device& device, std::byte* to, size_t bytes) {
 }  // namespace
 
 size_t RowCache::BytesFor(const TableView& table, int64_t cached_rows) {
-  const RowCacheView shape = CacheShape(table, cached_rows);
-  return CopyBytes(shape, table) + EntryBytes(shape);
+  const Shape shape(table, cached_rows);
+  return shape.copy_bytes + shape.tag_bytes() + shape.entry_bytes();
 }
 
 absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(Device& device, const TableView& table,
                                                            int64_t cached_rows) {
   auto cache = std::make_unique<RowCache>();
   SW_ASSIGN_OR_RETURN(cache->memory_, device.Allocate(BytesFor(table, cached_rows)));
-  RowCacheView& view = cache->view_ = CacheShape(table, cached_rows);
+  const Shape shape(table, cached_rows);
+  cache->guest_places_ = shape.guests;
+  RowCacheView& view = cache->view_ = shape.view;
   view.copies = cache->memory_.data();
-  std::byte* const entries = view.copies + CopyBytes(view, table);
-  view.entries = reinterpret_cast<CacheEntry*>(entries);
-  SW_RETURN_IF_ERROR(FillWithZeros(device, entries, EntryBytes(view)));
+  std::byte* const tags = view.copies + shape.copy_bytes;
+  if (shape.guests > 0) view.guest_tags = reinterpret_cast<uint64_t*>(tags);
+  view.entries = reinterpret_cast<CacheEntry*>(tags + shape.tag_bytes());
+  SW_RETURN_IF_ERROR(FillWithZeros(device, tags, shape.tag_bytes() + shape.entry_bytes()));
   return cache;
+}
+
+bool RowCache::WantsGuests(int64_t ids) const {
+  return guest_places_ > 0 && ids >= std::max(kFewestForGuests, guest_places_ / 4);
 }
 
 RowCache::Sweep RowCache::TakeSweep() {

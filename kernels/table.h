@@ -58,13 +58,20 @@ struct alignas(2) CacheEntry {
 //
 // The table itself is always up to date. So whoever changes a row, in a launch on the lookups'
 // stream, writes the same bytes to CachedCopy, if there is one, and need do nothing else.
+//
+// A guest is a row that has a copy for one lookup only. Each run of bucket_rows rows shares
+// kBucketGuests places, so the places are in the order of the rows.
 struct RowCacheView {
   static constexpr int kWays = 32;
+  static constexpr int kBucketGuests = 4;
 
   CacheEntry* entries = nullptr;  // [set_count, set_rows]
-  std::byte* copies = nullptr;    // [set_count, kWays, the bytes of a row]
+  std::byte* copies = nullptr;    // [set_count, kWays, the bytes of a row], and then the guests'.
   int64_t set_count = 0;
-  int64_t set_rows = 0;
+  int32_t set_rows = 0;
+  int32_t bucket_rows = 0;
+  uint64_t* guest_tags = nullptr;  // One for each place. Null if there are none.
+  uint64_t first_tag = 1;          // Lower ones are of earlier lookups, and their places are free.
 };
 
 constexpr CacheEntry& EntryOf(const RowCacheView& cache, int64_t row) {
@@ -80,6 +87,32 @@ constexpr std::byte* CopyIn(const RowCacheView& cache, int64_t row, int way, int
 constexpr std::byte* CachedCopy(const RowCacheView& cache, int64_t row, int64_t row_bytes) {
   const int way = cache.entries == nullptr ? 0 : EntryOf(cache, row).way;
   return way == 0 ? nullptr : CopyIn(cache, row, way, row_bytes);
+}
+
+struct GuestKey {
+  int64_t first_place;  // Of its bucket.
+  uint64_t tag;
+};
+
+constexpr GuestKey GuestKeyOf(const RowCacheView& cache, int64_t row) {
+  return {row / cache.bucket_rows * RowCacheView::kBucketGuests,
+          cache.first_tag + row % cache.bucket_rows};
+}
+
+constexpr std::byte* GuestCopy(const RowCacheView& cache, int64_t place, int64_t row_bytes) {
+  return cache.copies + (cache.set_count * RowCacheView::kWays + place) * row_bytes;
+}
+
+// Null if the row is no guest.
+constexpr const std::byte* FindGuest(const RowCacheView& cache, int64_t row, int64_t row_bytes) {
+  if (cache.guest_tags == nullptr) return nullptr;
+  const GuestKey key = GuestKeyOf(cache, row);
+  for (int i = 0; i < RowCacheView::kBucketGuests; ++i) {
+    const uint64_t tag = cache.guest_tags[key.first_place + i];
+    if (tag == key.tag) return GuestCopy(cache, key.first_place + i, row_bytes);
+    if (tag < cache.first_tag) break;
+  }
+  return nullptr;
 }
 
 class RowCache;

@@ -92,7 +92,9 @@ absl::Status Bags::Place(const Workspace& workspace, const BagsRequest& request,
   problem.ids_in_host_memory = workspace.UsedInHostMemory(ids_);
   if (request.weights) problem.weights = reinterpret_cast<const float*>(workspace.device(weights_));
   problem.report = new (workspace.host(report_)) kernels::LookupReport;
-  return ReadOffsets(request, problem.id_count, offsets);
+  SW_RETURN_IF_ERROR(ReadOffsets(request, problem.id_count, offsets));
+  problem.bags_alike = kernels::BagsAreAlike(problem);
+  return absl::OkStatus();
 }
 
 absl::Status Bags::DescribeBadId(const Workspace& workspace,

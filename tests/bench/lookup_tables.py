@@ -73,7 +73,7 @@ class _Call(ctypes.Structure):
     """`LookupCall` of native/lookup.cc."""
 
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("batch", "use_caches")),
+        *((name, ctypes.c_int64) for name in ("batch", "use_caches", "bags_alike")),
         *((name, ctypes.c_void_p) for name in ("offsets", "host_offsets", "ids", "out", "report")),
     )
 
@@ -135,7 +135,9 @@ class Lookup:
 
     def __call__(self, ids: torch.Tensor) -> None:
         tensors = (self._offsets, self._host_offsets, ids, self.out, self._report)
-        call = _Call(len(self.out), self._use_caches, *(tensor.data_ptr() for tensor in tensors))
+        call = _Call(
+            len(self.out), self._use_caches, True, *(tensor.data_ptr() for tensor in tensors)
+        )
         self._tables.harness.call("sw_lookup", self._tables.handle, ctypes.byref(call))
 
     def take_hit_rate(self) -> float:

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "kernels/allocation.h"
-#include "kernels/cuda/driver.h"
+#include "kernels/cuda/driver_launch.h"
 #include "kernels/cuda/mma/backend.h"
 #include "kernels/cuda/mma/ptx.cuh"
 // The primitives come before the kernel that is written on them.
@@ -66,8 +66,6 @@ absl::Status AllowSharedBytes(const Compiled& kernel, unsigned bytes) {
                   kLoading);
 }
 
-// Launches through the driver, which can be given only the start of the arguments. Each KB of them
-// delays a kernel by 0.3 microseconds.
 class Launcher {
  public:
   static absl::StatusOr<Launcher> Create(const cuda::Gpu& gpu);
@@ -86,7 +84,7 @@ class Launcher {
   Allocation scratch_;
   std::array<Compiled, kAppendKernel + 1> kernels_ =
       CompileAll(std::make_index_sequence<kTilings.size()>());
-  decltype(&cuLaunchKernelEx) launch_ = nullptr;
+  cuda::DriverLaunch launch_;
   bool has_hopper_launches_ = false;  // Clusters, and starting before the upload has ended.
   int max_cluster_blocks_ = 1;
 };
@@ -95,8 +93,7 @@ absl::StatusOr<Launcher> Launcher::Create(const cuda::Gpu& gpu) {
   Launcher launcher;
   launcher.gpu_ = gpu;
   SW_ASSIGN_OR_RETURN(launcher.scratch_, gpu.AllocateFilled(sizeof(Scratch)));
-  SW_ASSIGN_OR_RETURN(launcher.launch_,
-                      cuda::FindDriverFunction<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx"));
+  SW_ASSIGN_OR_RETURN(launcher.launch_, cuda::DriverLaunch::Create());
   SW_RETURN_IF_ERROR(cuda::LoadPlanUpload());
   cudaFuncAttributes built{};
   SW_RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&built, AppendKernel), kLoading));
@@ -182,15 +179,7 @@ absl::Status Launcher::operator()(const Upload& upload, const Grid& grid,
                                  .hStream = cuda::Native(stream),
                                  .attrs = attributes.data(),
                                  .numAttrs = count};
-  const auto launch = [&](size_t bytes) {
-    void* buffer[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<Arguments*>(&arguments),
-                      CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
-    return launch_(&config, kernel.function, nullptr, buffer);
-  };
-  // The manual neither promises nor forbids a short buffer.
-  if (launch(grid.argument_bytes) == CUDA_SUCCESS) return absl::OkStatus();
-  // The runtime numbers its errors as the driver does.
-  return ToStatus(static_cast<cudaError_t>(launch(sizeof arguments)), "launching attention");
+  return launch_(config, kernel.function, arguments, grid.argument_bytes, "launching attention");
 }
 
 }  // namespace

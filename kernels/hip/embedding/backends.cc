@@ -37,12 +37,13 @@ absl::StatusOr<std::unique_ptr<LookupKernel>> MakeLookup(const Gpu& gpu) {
                              .counters = reinterpret_cast<lookup::Counters*>(counters.data())};
   SW_ASSIGN_OR_RETURN(backend.resident_blocks,
                       module->ResidentBlocks("PoolBags", lookup::kThreads));
-  backend.launch = [module, owned = std::move(counters)](const lookup::Arguments& arguments,
+  backend.launch = [module, owned = std::move(counters)](int /*variant*/,
+                                                         const lookup::Arguments& arguments,
                                                          int blocks, Stream& stream) {
     return module->Launch("PoolBags", blocks, lookup::kThreads, BytesOf(arguments), stream);
   };
-  backend.sweep = [module](const lookup::SweepArguments& arguments, int blocks, Stream& stream) {
-    return module->Launch("SweepCaches", blocks, lookup::kThreads, BytesOf(arguments), stream);
+  backend.upkeep = [module](const lookup::UpkeepArguments& arguments, int blocks, Stream& stream) {
+    return module->Launch("KeepCaches", blocks, lookup::kThreads, BytesOf(arguments), stream);
   };
   return lookup::MakeKernel(std::move(backend));
 }

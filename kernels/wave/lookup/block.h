@@ -15,6 +15,7 @@
 
 namespace sidewarp::kernels::wave::lookup {
 
+template <int kVariant>
 SW_WAVE_FN void RunBlock(const Arguments& arguments, Shared& shared) {
   const Tile& tile = shared.tile;
   if (ThreadIndex() == kThreads - 1) {
@@ -23,10 +24,10 @@ SW_WAVE_FN void RunBlock(const Arguments& arguments, Shared& shared) {
   }
   FindTile(arguments, shared.tile);
   BlockBarrier();
-  if (!tile.feature.shared) RunShortBags(shared);
+  if (!tile.feature.shared) RunShortBags<kVariant>(shared);
   BlockBarrier();
   if (tile.feature.shared || shared.long_bags != 0) [[unlikely]]
-    RunLongBags(shared);
+    RunLongBags<kVariant>(shared);
 
   if (ThreadIndex() == 0 && Reports(tile)) {
     Report(shared.found(), arguments.tallies[tile.problem_index], *tile.problem.report);

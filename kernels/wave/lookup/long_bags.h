@@ -36,6 +36,7 @@ SW_WAVE_FN void PoolShare(const Tile& tile, int shares, WaveMemory& memory) {
 }
 
 // The waves take turns at the bag's ids. What each group has pooled is left in its slice.
+template <int kVariant>
 SW_WAVE_FN void PoolShares(Shared& shared) {
   const Tile& tile = shared.tile;
   LongBag& bag = shared.long_bag;
@@ -50,7 +51,7 @@ SW_WAVE_FN void PoolShares(Shared& shared) {
     FillWindow(tile, begin, count, bag.shares, count * (LaneIndex() + 1) / bag.shares,
                memory.window, shared.found());
     if (LaneIndex() == 0) bag.rows[WaveIndex()] += memory.window.cuts[bag.shares];
-    VisitPooling(tile.feature, [&]<class Reader>(Reader, auto max) {
+    VisitPooling<kVariant>(tile.feature, [&]<class Reader>(Reader, auto max) {
       PoolShare<Reader, max>(tile, bag.shares, memory);
     });
     WaveBarrier();
@@ -100,6 +101,7 @@ SW_WAVE_FN void WriteMerged(const Shared& shared, int bag) {
 
 // The whole block calls this; it ends with a barrier. All but `bag` is read anew from shared
 // memory, as the rows leave no registers to keep it in.
+template <int kVariant>
 SW_WAVE_FN void RunLongBags(Shared& shared) {
   const Tile& tile = shared.tile;
 #pragma unroll 1
@@ -114,7 +116,7 @@ SW_WAVE_FN void RunLongBags(Shared& shared) {
     if (ThreadIndex() == 0)
       shared.long_bag = ShareOut(tile.feature, offsets[bag], offsets[bag + 1]);
     BlockBarrier();
-    PoolShares(shared);
+    PoolShares<kVariant>(shared);
     BlockBarrier();
     MergeShares(shared);
     BlockBarrier();

@@ -40,6 +40,11 @@ enum class ReaderKind : uint8_t {
   kOddCodes,
 };
 
+// A kernel for every reader and pooling is so long that a small launch waits two microseconds for
+// its instructions. So there is also one for each reader of whole pieces, without max pooling.
+// Variant i is for ReaderKind i, and the last is for anything.
+inline constexpr int kGeneralVariant = static_cast<int>(ReaderKind::kOddFloat32);
+
 inline constexpr int kMaxPieceColumns = 8;
 
 constexpr int PieceColumns(ReaderKind reader) {
@@ -96,6 +101,7 @@ struct ProblemPlan {
   uint32_t offsets_at;   // A copy of `offsets` that is nearer to the GPU, or 0.
   uint32_t ids_at;       // Likewise of `ids`.
   bool has_padding;
+  bool exact_lengths;  // Whether its features' first_id and mean_length are exact.
   bool ids_are_near;   // Not in host memory, where a second read would cost as much as the first.
   bool prefetch_rows;  // Whether to ask for a row as soon as its id is known.
   DType id_dtype;
@@ -122,6 +128,7 @@ inline constexpr size_t kMaxProblems =
 // The device memory that launches share. Each leaves it with these defaults.
 struct Counters {
   uint64_t finished_blocks = 0;
+  uint64_t upkeep_tickets = 0;
   Tally tallies[kMaxProblems];
 };
 
@@ -142,23 +149,40 @@ struct Arguments {
 };
 static_assert(sizeof(Arguments) <= 4096, "the most that every vendor can pass");
 
-// Consecutive sets of one cache, each of which one wave sweeps.
-struct SweepPlan {
+// What is done for caches before a lookup, in a launch each. A wave does it in turns.
+enum class Chore : uint8_t {
+  kSweep,   // A turn is a set.
+  kInvite,  // An id for each lane.
+  kFetch,   // kTurnGuests places.
+};
+
+inline constexpr int kTurnGuests = 8;
+
+// A chore's work on one cache.
+struct UpkeepPlan {
   const std::byte* rows;
   int64_t row_bytes;
+  int64_t row_count;
   RowCacheView cache;
-  int64_t first_set;
-  int32_t set_count;
-  int32_t first_block;
+  int64_t first_set;  // To sweep. The first follows the last.
+  KeyMapView keys;
+  const void* ids;  // To invite.
+  int64_t id_count;
+  DType id_dtype;
+  int32_t first_block;  // Its first turn.
 };
 
-// The argument of the kernel that keeps caches up to date.
-struct SweepArguments {
-  static constexpr int kMaxSweeps = 32;
+struct UpkeepArguments {
+  static constexpr int kMaxPlans = 30;
 
-  int sweep_count;
-  SweepPlan sweeps[kMaxSweeps];
+  Chore chore;
+  int32_t plan_count;
+  int32_t turns;
+  int32_t waves;      // If they are fewer than the turns, they draw the rest in order.
+  uint64_t* tickets;  // For that.
+  UpkeepPlan plans[kMaxPlans];
 };
+static_assert(sizeof(UpkeepArguments) <= sizeof(Arguments));
 
 }  // namespace sidewarp::kernels::wave::lookup
 

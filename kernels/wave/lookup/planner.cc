@@ -4,12 +4,13 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/row_cache.h"
-#include "kernels/wave/lookup/sweep_planner.h"
+#include "kernels/wave/lookup/upkeep_planner.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::kernels::wave::lookup {
@@ -100,6 +101,11 @@ void DescribeRows(const TableView& table, int wave_size, FeaturePlan& plan) {
   plan.codes_at = ElementsAt(table.format);
 }
 
+int VariantFor(const FeaturePlan& plan) {
+  return plan.pooling == Pooling::kMax ? kGeneralVariant
+                                       : std::min(static_cast<int>(plan.reader), kGeneralVariant);
+}
+
 // One problem's FeaturePlans. With pooling, they are right for any problem with its features and
 // batch.
 struct FeatureList {
@@ -157,6 +163,7 @@ class Planner final : public LookupKernel {
     plan_ = memory.host;
     plan_bytes_ = problems.size() * sizeof(ProblemPlan);
     lists_.clear();
+    variant_.reset();
     cache_users_.clear();
     int64_t work = 0;
     for (const LookupProblem* problem : problems) work += WorkOf(*problem);
@@ -173,7 +180,7 @@ class Planner final : public LookupKernel {
       if (blocks > kMaxBlocks) return absl::InternalError("too many bags for one launch");
     }
     // Before the lookups, whose signal must be the last of the launch.
-    if (!cache_users_.empty()) SW_RETURN_IF_ERROR(SweepCaches(cache_users_, backend_, stream));
+    if (!cache_users_.empty()) SW_RETURN_IF_ERROR(PrepareCaches(cache_users_, backend_, stream));
     CopyOffsets(problems);
     CopyIds(problems);
 
@@ -197,7 +204,8 @@ class Planner final : public LookupKernel {
       arguments_.plan = memory.device;
       SW_RETURN_IF_ERROR(stream.Copy(memory.device, plan_, plan_bytes_));
     }
-    return backend_.launch(arguments_, static_cast<int>(blocks), stream);
+    return backend_.launch(variant_.value_or(kGeneralVariant), arguments_, static_cast<int>(blocks),
+                           stream);
   }
 
  private:
@@ -205,22 +213,25 @@ class Planner final : public LookupKernel {
 
   ProblemPlan Describe(const LookupProblem& problem, const FeatureList& list,
                        int32_t first_block) const {
-    return {.first_block = first_block,
-            .feature_count = static_cast<int32_t>(problem.features.size()),
-            .features_at = static_cast<uint32_t>(list.at),
-            .has_padding = problem.padding_id.has_value(),
-            .ids_are_near = !problem.ids_in_host_memory,
-            .prefetch_rows = block_work_ < kPrefetchBelowWork,
-            .id_dtype = problem.id_dtype,
-            .out_dtype = problem.out_dtype,
-            .offsets = problem.offsets,
-            .ids = problem.ids,
-            .id_count = problem.id_count,
-            .weights = problem.weights,
-            .padding_id = problem.padding_id.value_or(0),
-            .out = static_cast<std::byte*>(problem.out),
-            .out_width = list.out_width,
-            .report = problem.report};
+    return {
+        .first_block = first_block,
+        .feature_count = static_cast<int32_t>(problem.features.size()),
+        .features_at = static_cast<uint32_t>(list.at),
+        .has_padding = problem.padding_id.has_value(),
+        .exact_lengths = !IsPooled(problem) || (problem.bags_alike && list.problem == &problem &&
+                                                std::in_range<uint32_t>(problem.id_count)),
+        .ids_are_near = !problem.ids_in_host_memory,
+        .prefetch_rows = block_work_ < kPrefetchBelowWork,
+        .id_dtype = problem.id_dtype,
+        .out_dtype = problem.out_dtype,
+        .offsets = problem.offsets,
+        .ids = problem.ids,
+        .id_count = problem.id_count,
+        .weights = problem.weights,
+        .padding_id = problem.padding_id.value_or(0),
+        .out = static_cast<std::byte*>(problem.out),
+        .out_width = list.out_width,
+        .report = problem.report};
   }
 
   const FeatureList& ListFor(const LookupProblem& problem) {
@@ -255,6 +266,8 @@ class Planner final : public LookupKernel {
       plan.results = static_cast<int32_t>(pooled ? problem.batch : ids);
       plan.first_id = static_cast<uint32_t>(offsets[0]);
       plan.pooling = feature.pooling;
+      const int variant = VariantFor(plan);
+      variant_ = variant_.value_or(variant) == variant ? variant : kGeneralVariant;
       plan.shared = pooled && feature.shared;
       plan.indirect = feature.table.keyed() || feature.table.cache != nullptr;
       const int64_t blocks = CutIntoTiles(feature.table, ids, plan) *
@@ -352,6 +365,7 @@ class Planner final : public LookupKernel {
   size_t plan_bytes_ = 0;
   int64_t work_left_ = 0;   // The ids and bags from the feature that is being planned on.
   int64_t block_work_ = 0;  // The ids and bags of the launch, for each block that the GPU can hold.
+  std::optional<int> variant_;  // That suits all features so far.
   std::vector<FeatureList> lists_;
   std::vector<const LookupProblem*> cache_users_;
   Arguments arguments_{};

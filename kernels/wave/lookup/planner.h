@@ -15,11 +15,14 @@ struct Backend {
   int wave_size = 0;
   int resident_blocks = 0;       // How many the whole GPU runs at once.
   Counters* counters = nullptr;  // In device memory, with their defaults.
-  // Starts `blocks` blocks of kThreads threads, each of which calls RunBlock of block.h.
-  absl::AnyInvocable<absl::Status(const Arguments& arguments, int blocks, Stream& stream)> launch;
-  // Likewise for SweepSets of sweep.h.
-  absl::AnyInvocable<absl::Status(const SweepArguments& arguments, int blocks, Stream& stream)>
-      sweep;
+  // Starts `blocks` blocks of kThreads threads, each of which calls RunBlock of block.h: that of
+  // `variant`, or the general one.
+  absl::AnyInvocable<absl::Status(int variant, const Arguments& arguments, int blocks,
+                                  Stream& stream)>
+      launch;
+  // Likewise for RunUpkeep of upkeep.h.
+  absl::AnyInvocable<absl::Status(const UpkeepArguments& arguments, int blocks, Stream& stream)>
+      upkeep;
 };
 
 std::unique_ptr<LookupKernel> MakeKernel(Backend backend);

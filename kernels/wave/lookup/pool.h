@@ -108,10 +108,11 @@ SW_WAVE_FN void PoolRows(const Window& window, int begin, int end, Piece piece, 
 }
 
 // Calls visit(reader, max) with the feature's reader, and whether it pools by maximum as a type.
-template <class Visitor>
+template <int kVariant, class Visitor>
 SW_WAVE_FN void VisitPooling(const FeaturePlan& feature, Visitor visit) {
-  VisitReader(feature.reader, [&](auto reader) {
-    if (feature.pooling == Pooling::kMax) {
+  constexpr bool kGeneral = kVariant == kGeneralVariant;
+  VisitReader(kGeneral ? feature.reader : static_cast<ReaderKind>(kVariant), [&](auto reader) {
+    if (kGeneral && feature.pooling == Pooling::kMax) {
       visit(reader, std::true_type());
     } else {
       visit(reader, std::false_type());

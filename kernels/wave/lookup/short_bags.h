@@ -1,5 +1,5 @@
-// What a wave does with its share of a tile's bags. It waits for their bounds, then for their ids,
-// and from then on only for rows.
+// What a wave does with its share of a tile's bags. It waits for their bounds, unless they are
+// alike, then for their ids, and from then on only for rows.
 #ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_SHORT_BAGS_H_
 #define SIDEWARP_KERNELS_WAVE_LOOKUP_SHORT_BAGS_H_
 
@@ -77,13 +77,15 @@ SW_WAVE_FN void PrefetchIds(const Tile& tile, int first, int end) {
 
 // Pools as many of the bags [first, end) as fit in a window, or passes over a long one, and returns
 // how many that was. Lane i looks after bag first + i.
+template <int kVariant>
 SW_WAVE_FN int RunWindow(Shared& shared, int first, int end) {
   const Tile& tile = shared.tile;
   const int own = Min(first + LaneIndex(), end - 1);
-  int64_t begin = int64_t{tile.feature.first_id} + first;
-  int64_t own_begin = begin + LaneIndex();
-  int64_t own_end = own_begin + 1;
-  if (tile.feature.pooling != Pooling::kNone) {
+  const int64_t length = tile.feature.mean_length;
+  int64_t begin = tile.feature.first_id + first * length;
+  int64_t own_begin = tile.feature.first_id + own * length;
+  int64_t own_end = own_begin + length;
+  if (!tile.problem.exact_lengths || length == 0) {
     begin = tile.offsets[first];
     own_begin = tile.offsets[own];
     own_end = tile.offsets[own + 1];
@@ -100,7 +102,7 @@ SW_WAVE_FN int RunWindow(Shared& shared, int first, int end) {
   WaveMemory& memory = shared.waves[WaveIndex()];
   const auto cut = static_cast<int>(own_end - begin);
   FillWindow(tile, begin, Shuffle(cut, bags - 1), bags, cut, memory.window, shared.found());
-  VisitPooling(tile.feature, [&]<class Reader>(Reader, auto max) {
+  VisitPooling<kVariant>(tile.feature, [&]<class Reader>(Reader, auto max) {
     if constexpr (!max && !Reader::kOdd) {
       if (singles) return CopySingles<Reader>(tile, memory, first, bags);
     }
@@ -110,6 +112,7 @@ SW_WAVE_FN int RunWindow(Shared& shared, int first, int end) {
   return bags;
 }
 
+template <int kVariant>
 SW_WAVE_FN void RunShortBags(Shared& shared) {
   const Tile& tile = shared.tile;
   const auto wave_bags = [&] { return (tile.feature.tile_bags + kWaves - 1) / kWaves; };
@@ -118,7 +121,7 @@ SW_WAVE_FN void RunShortBags(Shared& shared) {
     // Worked out anew, as the rows leave no register to keep it in.
     const int end = Min(ResultCount(tile), (WaveIndex() + 1) * wave_bags());
     if (bag >= end) return;
-    bag += RunWindow(shared, tile.first_result + bag, tile.first_result + end);
+    bag += RunWindow<kVariant>(shared, tile.first_result + bag, tile.first_result + end);
   }
 }
 

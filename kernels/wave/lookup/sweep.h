@@ -4,6 +4,7 @@
 #define SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_H_
 
 #include "kernels/wave/lookup/plan.h"
+#include "kernels/wave/lookup/row_copy.h"
 #include "kernels/wave/primitives.h"
 #include "kernels/wave/search.h"
 
@@ -32,11 +33,6 @@ struct Holder {
 struct SetMemory {
   Holder holders[kWays];
   int missed_uses[kWaveSize];
-};
-
-// The block's shared memory.
-struct SweepShared {
-  SetMemory sets[kThreads / kWaveSize];
 };
 
 // Fills in `memory`, and returns the uses of the rows that have no copy.
@@ -88,29 +84,9 @@ SW_WAVE_FN void ElectHolders(const CacheEntry* entries, int members, SetMemory& 
   }
 }
 
-template <class Word>
-SW_WAVE_FN void CopyWords(const std::byte* from, int64_t bytes, std::byte* to) {
-  constexpr int64_t kBytes = sizeof(Word);
-  for (int64_t at = LaneIndex() * kBytes; at < bytes; at += kWaveSize * kBytes) {
-    *reinterpret_cast<Word*>(to + at) = *reinterpret_cast<const Word*>(from + at);
-  }
-}
-
-SW_WAVE_FN void CopyRow(const SweepPlan& plan, int64_t row, int way) {
-  const std::byte* const from = plan.rows + row * plan.row_bytes;
-  std::byte* const to = CopyIn(plan.cache, row, way, plan.row_bytes);
-  if (plan.row_bytes % sizeof(Quad) == 0) {
-    CopyWords<Vector<uint32_t, 4>>(from, plan.row_bytes, to);
-  } else if (plan.row_bytes % sizeof(uint32_t) == 0) {
-    CopyWords<uint32_t>(from, plan.row_bytes, to);
-  } else {
-    CopyWords<uint8_t>(from, plan.row_bytes, to);
-  }
-}
-
-SW_WAVE_FN void SweepSet(const SweepPlan& plan, int64_t set, SetMemory& memory) {
+SW_WAVE_FN void SweepSet(const UpkeepPlan& plan, int64_t set, SetMemory& memory) {
   CacheEntry* const entries = plan.cache.entries + set * plan.cache.set_rows;
-  const auto members = static_cast<int>(plan.cache.set_rows);
+  const int members = plan.cache.set_rows;
   const int missed_uses = SurveySet(entries, members, memory);
   const int way = LaneIndex() % kWays;
   const int old_member = memory.holders[way].member;
@@ -123,19 +99,11 @@ SW_WAVE_FN void SweepSet(const SweepPlan& plan, int64_t set, SetMemory& memory) 
   if (changed) entries[new_member].way = way + 1;
   for (uint64_t ways = Ballot(changed); ways != 0; ways &= ways - 1) {
     const int next = LowestOne(ways);
-    CopyRow(plan, memory.holders[next].member * plan.cache.set_count + set, next + 1);
+    const int64_t row = memory.holders[next].member * plan.cache.set_count + set;
+    CopyRow(plan, row, CopyIn(plan.cache, row, next + 1, plan.row_bytes));
   }
   if (missed_uses < kForgetAt) return;
   for (int member = LaneIndex(); member < members; member += kWaveSize) entries[member].uses /= 2;
-}
-
-SW_WAVE_FN void SweepSets(const SweepArguments& arguments, SweepShared& shared) {
-  const SweepPlan& plan =
-      arguments.sweeps[FindOwner(arguments.sweeps, arguments.sweep_count, BlockIndex())];
-  const int wave = ThreadIndex() / kWaveSize;
-  const int number = (BlockIndex() - plan.first_block) * (kThreads / kWaveSize) + wave;
-  if (number >= plan.set_count) return;
-  SweepSet(plan, (plan.first_set + number) % plan.cache.set_count, shared.sets[wave]);
 }
 
 }  // namespace sidewarp::kernels::wave::lookup

@@ -1,6 +1,8 @@
-#include "kernels/wave/lookup/sweep_planner.h"
+#include "kernels/wave/lookup/upkeep_planner.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "kernels/row_cache.h"
 #include "sidewarp/status_macros.h"
@@ -8,45 +10,115 @@
 namespace sidewarp::kernels::wave::lookup {
 namespace {
 
-void CountCachedIds(const LookupProblem& problem) {
-  const int64_t* offsets = problem.host_offsets.data();
-  for (const LookupFeature& feature : problem.features) {
-    const int64_t* const next = offsets + feature.BagCount(problem.batch);
-    if (feature.table.cache != nullptr) feature.table.cache->CountIds(*next - *offsets);
-    offsets = next;
+// Enough rows in flight for PCIe. More waves would only range over more pages at once.
+constexpr int kFetchingWaves = 512;
+// So that the turns of a launch can be counted in 32 bits.
+constexpr int64_t kMostTurns = int64_t{1} << 24;
+
+// Gathers the plans of one chore into as few launches as hold them.
+class Chores {
+ public:
+  Chores(Chore chore, Backend& backend, Stream& stream) : backend_(backend), stream_(stream) {
+    arguments_.chore = chore;
+    arguments_.tickets = &backend.counters->upkeep_tickets;
   }
+
+  absl::Status Add(UpkeepPlan plan, int64_t turns) {
+    if (turns == 0) return absl::OkStatus();
+    if (arguments_.plan_count == UpkeepArguments::kMaxPlans) SW_RETURN_IF_ERROR(Launch());
+    plan.first_block = arguments_.turns;
+    arguments_.plans[arguments_.plan_count++] = plan;
+    arguments_.turns += static_cast<int32_t>(std::min(turns, kMostTurns));
+    return absl::OkStatus();
+  }
+
+  absl::Status Launch() {
+    if (arguments_.turns == 0) return absl::OkStatus();
+    const int block_waves = kThreads / backend_.wave_size;
+    const int waves = arguments_.chore == Chore::kFetch ? std::min(arguments_.turns, kFetchingWaves)
+                                                        : arguments_.turns;
+    const int blocks = (waves + block_waves - 1) / block_waves;
+    arguments_.waves = blocks * block_waves;
+    SW_RETURN_IF_ERROR(backend_.upkeep(arguments_, blocks, stream_));
+    arguments_.plan_count = arguments_.turns = 0;
+    return absl::OkStatus();
+  }
+
+ private:
+  Backend& backend_;
+  Stream& stream_;
+  UpkeepArguments arguments_ = {};
+};
+
+// The ids that a feature has for a table with a cache.
+struct Use {
+  RowCache* cache;
+  UpkeepPlan plan;
+};
+
+std::vector<Use> UsesOf(std::span<const LookupProblem* const> problems) {
+  std::vector<Use> uses;
+  for (const LookupProblem* problem : problems) {
+    const int64_t* offsets = problem->host_offsets.data();
+    for (const LookupFeature& feature : problem->features) {
+      const int64_t first_id = *offsets;
+      offsets += feature.BagCount(problem->batch);
+      const TableView& table = feature.table;
+      if (table.cache == nullptr) continue;
+      const auto* const ids = static_cast<const std::byte*>(problem->ids);
+      uses.push_back({table.cache,
+                      {.rows = static_cast<const std::byte*>(table.rows),
+                       .row_bytes = table.row_bytes(),
+                       .row_count = table.row_count,
+                       .cache = table.cache->view(),
+                       .keys = table.keys,
+                       .ids = ids + first_id * SizeOf(problem->id_dtype),
+                       .id_count = *offsets - first_id,
+                       .id_dtype = problem->id_dtype}});
+    }
+  }
+  return uses;
+}
+
+absl::Status Sweep(std::span<Use> uses, Backend& backend, Stream& stream) {
+  Chores sweeps(Chore::kSweep, backend, stream);
+  for (Use& use : uses) {
+    const RowCache::Sweep sweep = use.cache->TakeSweep();
+    use.plan.first_set = sweep.first_set;
+    SW_RETURN_IF_ERROR(sweeps.Add(use.plan, sweep.set_count));
+  }
+  // Only now, or a cache that is named twice could have a set in two sweeps of one launch.
+  for (const Use& use : uses) use.cache->CountIds(use.plan.id_count);
+  return sweeps.Launch();
+}
+
+absl::Status BringGuests(std::span<const Use> uses, Backend& backend, Stream& stream) {
+  Chores invitations(Chore::kInvite, backend, stream);
+  for (const Use& use : uses) {
+    const int64_t turns = (use.plan.id_count + backend.wave_size - 1) / backend.wave_size;
+    SW_RETURN_IF_ERROR(invitations.Add(use.plan, turns));
+  }
+  SW_RETURN_IF_ERROR(invitations.Launch());
+
+  Chores fetches(Chore::kFetch, backend, stream);
+  for (const Use& use : uses) {
+    if (use.cache->view().first_tag != use.plan.cache.first_tag) continue;  // It is named twice.
+    SW_RETURN_IF_ERROR(fetches.Add(use.plan, use.cache->guest_places() / kTurnGuests));
+    use.cache->ExpireGuests();
+  }
+  return fetches.Launch();
 }
 
 }  // namespace
 
-absl::Status SweepCaches(std::span<const LookupProblem* const> problems, Backend& backend,
-                         Stream& stream) {
-  const int waves = kThreads / backend.wave_size;
-  SweepArguments arguments = {};
-  int blocks = 0;
-  for (const LookupProblem* problem : problems) {
-    for (const LookupFeature& feature : problem->features) {
-      const TableView& table = feature.table;
-      const RowCache::Sweep sweep = table.cache ? table.cache->TakeSweep() : RowCache::Sweep();
-      if (sweep.set_count == 0) continue;
-      if (arguments.sweep_count == SweepArguments::kMaxSweeps) {
-        SW_RETURN_IF_ERROR(backend.sweep(arguments, std::exchange(blocks, 0), stream));
-        arguments.sweep_count = 0;
-      }
-      const auto sets = static_cast<int32_t>(sweep.set_count);
-      arguments.sweeps[arguments.sweep_count++] = {
-          .rows = static_cast<const std::byte*>(table.rows),
-          .row_bytes = table.row_bytes(),
-          .cache = table.cache->view(),
-          .first_set = sweep.first_set,
-          .set_count = sets,
-          .first_block = blocks};
-      blocks += (sets + waves - 1) / waves;
-    }
-  }
-  // Only now, or a cache that is named twice could have a set in two sweeps of one launch.
-  for (const LookupProblem* problem : problems) CountCachedIds(*problem);
-  return blocks == 0 ? absl::OkStatus() : backend.sweep(arguments, blocks, stream);
+absl::Status PrepareCaches(std::span<const LookupProblem* const> problems, Backend& backend,
+                           Stream& stream) {
+  static_assert(RowCache::kGuestStep % kTurnGuests == 0);
+  static_assert(RowCache::kMostGuests <= kMostTurns * kTurnGuests, "each place must be fetched");
+  std::vector<Use> uses = UsesOf(problems);
+  SW_RETURN_IF_ERROR(Sweep(uses, backend, stream));
+  std::erase_if(uses, [](const Use& use) { return !use.cache->WantsGuests(use.plan.id_count); });
+  return uses.empty() ? absl::OkStatus() : BringGuests(uses, backend, stream);
 }
 
 }  // namespace sidewarp::kernels::wave::lookup

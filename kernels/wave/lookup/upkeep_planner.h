@@ -1,6 +1,6 @@
 // The host half of keeping caches of hot rows up to date.
-#ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_PLANNER_H_
-#define SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_PLANNER_H_
+#ifndef SIDEWARP_KERNELS_WAVE_LOOKUP_UPKEEP_PLANNER_H_
+#define SIDEWARP_KERNELS_WAVE_LOOKUP_UPKEEP_PLANNER_H_
 
 #include <span>
 
@@ -9,11 +9,12 @@
 
 namespace sidewarp::kernels::wave::lookup {
 
-// Starts the sweeps that are due in the caches of the tables of `problems`, if any, and counts the
-// problems' ids towards the next.
-absl::Status SweepCaches(std::span<const LookupProblem* const> problems, Backend& backend,
-                         Stream& stream);
+// Starts what is to be done in the caches of the tables of `problems` before their lookup: the
+// sweeps that are due, and the fetching of guests.
+// REQUIRES: the lookup's plan already has its views of the caches.
+absl::Status PrepareCaches(std::span<const LookupProblem* const> problems, Backend& backend,
+                           Stream& stream);
 
 }  // namespace sidewarp::kernels::wave::lookup
 
-#endif  // SIDEWARP_KERNELS_WAVE_LOOKUP_SWEEP_PLANNER_H_
+#endif  // SIDEWARP_KERNELS_WAVE_LOOKUP_UPKEEP_PLANNER_H_

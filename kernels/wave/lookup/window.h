@@ -99,7 +99,7 @@ SW_WAVE_FN const std::byte* UseCache(const Tile& tile, int64_t row, LookupReport
   }
   CountVotes(copy != nullptr, found.cache_hits);
   CountVotes(copy == nullptr && row != kNoRow, found.cache_misses);
-  return copy;
+  return copy != nullptr || row == kNoRow ? copy : FindGuest(cache, row, tile.feature.row_bytes());
 }
 
 // Where the row of the id at `position` is, or null if it has none or is not `wanted`.

@@ -22,6 +22,7 @@ struct TablesSpec {
 struct LookupCall {
   int64_t batch;
   int64_t use_caches;
+  int64_t bags_alike;  // The server finds that out while it checks the offsets.
   const int64_t* offsets;
   const int64_t* host_offsets;
   const int32_t* ids;
@@ -65,6 +66,7 @@ class Tables {
         .batch = call.batch,
         .offsets = call.offsets,
         .host_offsets = host_offsets,
+        .bags_alike = call.bags_alike != 0,
         .ids = call.ids,
         .id_dtype = DType::kInt32,
         .id_count = host_offsets.back(),

@@ -167,6 +167,7 @@ std::vector<LookupResult> LookupFixture::Launch(std::span<const LookupCase> look
         .out = base + at.out,
         .out_dtype = lookup.out_dtype,
         .report = reinterpret_cast<kernels::LookupReport*>(on_host.data() + at.report)};
+    problems[i].bags_alike = BagsAreAlike(problems[i]);
     CHECK_OK(device().lookup().Check(problems[i]));
     pointers.push_back(&problems[i]);
   }

@@ -40,6 +40,7 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
     return {count, {.table = {.row_count = 1000, .dim = 128, .format = RowFormat::kFloat16}}};
   }
 
+  int variant_ = -1;
   Arguments arguments_{};
   FinishState finish_{};
   const std::unique_ptr<Counters> counters_ = std::make_unique<Counters>();
@@ -47,7 +48,8 @@ class LookupPlannerTest : public ::testing::Test, private Stream {
       MakeKernel({.wave_size = 32,
                   .resident_blocks = 1000,
                   .counters = counters_.get(),
-                  .launch = [this](const Arguments& arguments, int, Stream&) {
+                  .launch = [this](int variant, const Arguments& arguments, int, Stream&) {
+                    variant_ = variant;
                     arguments_ = arguments;
                     return absl::OkStatus();
                   }});
@@ -71,6 +73,20 @@ TEST_F(LookupPlannerTest, OneLookupOfAnyBatchNeedsNoCopy) {
   for (const int64_t batch : {1, 10, 8192}) {
     EXPECT_EQ(BytesCopiedFor({Problem(features, batch)}), 0) << batch;
   }
+}
+
+TEST_F(LookupPlannerTest, AShortKernelRunsOnlyWhatItCanReadAndPool) {
+  const std::vector<LookupFeature> alike = Features(3);
+  const auto variant_beside = [&](const LookupFeature& other) {
+    BytesCopiedFor({Problem(alike, 2), Problem({&other, 1}, 2)});
+    return variant_;
+  };
+  EXPECT_EQ(variant_beside(
+                {.table = {.dim = 8, .format = RowFormat::kFloat16}, .pooling = Pooling::kMean}),
+            static_cast<int>(ReaderKind::kFloat16));
+  EXPECT_EQ(variant_beside({.table = alike[0].table, .pooling = Pooling::kMax}), kGeneralVariant);
+  EXPECT_EQ(variant_beside({.table = {.dim = 7, .format = RowFormat::kFloat16}}), kGeneralVariant);
+  EXPECT_EQ(variant_beside({.table = {.dim = 8, .format = RowFormat::kInt8}}), kGeneralVariant);
 }
 
 TEST_F(LookupPlannerTest, HostIdsTravelInTheArgumentWhileTheyFit) {

@@ -1,5 +1,6 @@
 #include "kernels/row_cache.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "tests/kernels/lookup/lookup_fixture.h"
@@ -43,7 +44,7 @@ class RowCacheTest : public LookupFixture {
 TEST_P(RowCacheTest, SweepsGoRoundTheSetsAsLookupsPayForThem) {
   const kernels::TableView table = {.row_count = 1'000'000, .dim = 4};
   const auto cache = kernels::RowCache::Create(device(), table, 100'000).value();
-  EXPECT_NEAR(cache->capacity(), 100'000, RowCacheView::kWays);
+  EXPECT_NEAR(cache->capacity() + cache->guest_places(), 100'000, RowCacheView::kWays);
   const int64_t sets = cache->view().set_count;
   int64_t swept = 0;
   int sweeps = 0;
@@ -90,6 +91,40 @@ TEST_P(RowCacheTest, AWriteToARowAndItsCopyIsSeenFromThenOn) {
 
   EXPECT_GT(Serve(table, /*first_hot_row=*/0, /*lookups=*/1), 0.8);
   Serve(table, /*first_hot_row=*/5000, /*lookups=*/10);
+}
+
+// Two features name the table. Some ids are bad, and some crowd into a few buckets.
+TEST_P(RowCacheTest, GuestsServeOneLookupAndNoLaterOne) {
+  if (device().info().is_host) GTEST_SKIP() << "skipped: the CPU has no cache of rows";
+  constexpr int64_t kManyRows = 200'000, kIds = 5000;
+  const auto table = std::make_shared<Table>(*MakeTable(
+      {.dim = 3, .in_host_memory = true, .cached_rows = 100'000}, random_.Floats(kManyRows * 3)));
+  const kernels::RowCache& cache = *table->view.cache;
+  LookupCase large = {.features = {{table}, {table}},
+                      .lengths = std::vector<int64_t>(2 * kIds / 10, 10)};
+  for (int i = 0; i < 2 * kIds; ++i) {
+    large.ids.push_back(random_.Between(-5, i % 10 == 0 ? 300 : kManyRows + 5));
+  }
+  RowCacheView view = cache.view();
+  ExpectCorrect(large, Launch(large));
+
+  std::vector<uint64_t> tags(cache.guest_places());
+  Copy(tags.data(), view.guest_tags, tags.size() * sizeof tags[0]);
+  view.guest_tags = tags.data();
+  const auto is_guest = [&](int64_t id) {
+    return id >= 0 && id < kManyRows && FindGuest(view, id, table->view.row_bytes()) != nullptr;
+  };
+  EXPECT_GT(std::ranges::count_if(large.ids, is_guest), kIds * 3 / 2);
+  EXPECT_LT(std::ranges::count_if(large.ids, is_guest), kIds * 19 / 10);
+
+  // No row has a way yet, so a write has only the table to change.
+  table->values = random_.Floats(table->values.size());
+  Copy(const_cast<void*>(table->view.rows), table->values.data(),
+       kManyRows * table->view.row_bytes());
+  LookupCase small = {.features = {{table}}, .lengths = std::vector<int64_t>(50, 10)};
+  small.ids.assign(large.ids.begin(), large.ids.begin() + 500);
+  ExpectCorrect(small, Launch(small));
+  ExpectCorrect(large, Launch(large));
 }
 
 TEST_P(RowCacheTest, ManyCachesAndRepeatedOnesShareALaunch) {
