@@ -43,7 +43,7 @@ def draw_options(draw, rng, extras, heads):
 
 
 @st.composite
-def calls(draw, extras):
+def calls(draw, extras, fewest_queries=1):
     """(q, k, v, options) that use the common options, and `extras`."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     dtype = draw(st.sampled_from([BFLOAT16, np.dtype(np.float16)]))
@@ -54,7 +54,8 @@ def calls(draw, extras):
     kv_heads = draw(st.integers(1, 2))
     heads = kv_heads * draw(st.integers(1, 2))
     options = draw_options(draw, rng, extras, heads)
-    lengths = st.tuples(st.integers(1, 9) | st.integers(1, 140), st.integers(0, 300))
+    more_queries = st.integers(0, 8) | st.integers(0, 139)
+    lengths = st.tuples(more_queries.map(lambda more: fewest_queries + more), st.integers(0, 300))
 
     if "packed" in extras:
         starts = np.cumsum([(0, 0), *draw(st.lists(lengths, min_size=1, max_size=3))], axis=0)
@@ -74,10 +75,10 @@ def calls(draw, extras):
     return *tensors, options
 
 
-def check(sw, call):
+def check(sw, call, **allowed):
     *qkv, options = call
     out, lse = sw.attention(*qkv, return_lse=True, **options)
-    reference.assert_attention(out, lse, *qkv, **options)
+    reference.assert_attention(out, lse, *qkv, **allowed, **options)
 
 
 @settings(max_examples=30)
@@ -97,3 +98,11 @@ def test_each_further_option(sw, extra, data):
 @given(call=st.sets(st.sampled_from(EXTRAS), min_size=2).flatmap(calls))
 def test_mixes_of_options(sw, call):
     check(sw, call)
+
+
+@pytest.mark.too_large_to_emulate
+@settings(max_examples=12)
+@given(extras=st.sets(st.sampled_from(EXTRAS[:6])), data=st.data())
+def test_float8_prompts(sw, extras, data):
+    """From 256 queries on, Hopper multiplies in float8 and keeps about 14 bits of a score."""
+    check(sw, data.draw(calls(extras | {"float8"}, fewest_queries=256)), lse_error=5e-3)

@@ -107,7 +107,7 @@ def _batched_attention(
     return out, lse
 
 
-def assert_attention(out, lse, q, k, v, **options):
+def assert_attention(out, lse, q, k, v, *, lse_error=1e-4, **options):
     """At most twice the error of plain attention in the output's type, plus one last place."""
     assert out.dtype == (BFLOAT16 if q.dtype == FLOAT8 else q.dtype)
     exact, exact_lse = attention(q, k, v, **options)
@@ -121,7 +121,7 @@ def assert_attention(out, lse, q, k, v, **options):
     np.testing.assert_allclose(out.astype(np.float64), exact, rtol=0, atol=allowed, strict=True)
     if lse is not None:
         assert (lse.dtype, lse.shape) == (np.float32, exact_lse.shape)
-        np.testing.assert_allclose(lse, exact_lse, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(lse, exact_lse, rtol=1e-4, atol=lse_error)
 
 
 def lookup(tables, features, ids, lengths, *, weights=None, pooling="sum", padding_id=None):
