@@ -106,7 +106,8 @@ def test_nans_stay_in_their_own_call(patient_server, transport):
 
 
 def test_several_executors_give_the_same_bits(start_server, device, transport):
-    server = start_server(devices=f"{device},{device}")
+    # Without a delay a GPU may finish each call before the next, and the first device takes all.
+    server = start_server("--batch-delay-us", 10_000, devices=f"{device},{device}")
     calls = [random_qkv(seed, 150, 400) for seed in range(32)]
     with server.connect(transport) as sw:
         solo = [sw.attention(*qkv) for qkv in calls]
