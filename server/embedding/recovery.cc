@@ -1,6 +1,7 @@
 #include "server/embedding/recovery.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -100,23 +101,63 @@ std::shared_ptr<Model> RecoverVersion(const storage::StoredModel& stored,
   failed->shard = version->shard();
   failed->stored = version;
   failed->failure = InContext(absl::StrCat(what, " cannot be served"), model.status());
-  LOG(ERROR) << failed->failure.message();
   return failed;
+}
+
+// Leaves out key maps and moments: it only orders the models.
+int64_t RowBytesOnDevice(const storage::StoredVersion& version) {
+  int64_t bytes = 0;
+  for (const storage::StoredTable& table : version.tables()) {
+    if (!table.in_host_memory) bytes += std::max(table.rows, table.capacity) * table.row_bytes;
+  }
+  return bytes;
+}
+
+// Loads the versions that were serving, those with the least `rank` first. The result is in the
+// order of `stored`.
+template <class Rank>
+absl::StatusOr<std::vector<Versions>> RecoverServing(
+    const std::vector<storage::StoredModel>& stored, ModelStore& store, Rank rank) {
+  std::vector<size_t> order(stored.size());
+  std::iota(order.begin(), order.end(), size_t{0});
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return rank(stored[i]); });
+  std::vector<Versions> models(stored.size());
+  for (const size_t i : order) {
+    models[i].serving = RecoverVersion(stored[i], stored[i].serving, store);
+    const absl::Status& failure = models[i].serving->failure;
+    if (!failure.ok() && !absl::IsDataLoss(failure)) return failure;
+  }
+  return models;
+}
+
+// The folder does not say where a model was, and each goes to the device with the most room, so the
+// order decides whether they fit. That of their loads repeats the old choices, unless some model
+// has been dropped since.
+absl::StatusOr<std::vector<Versions>> PlaceServing(const std::vector<storage::StoredModel>& stored,
+                                                   ModelStore& store) {
+  auto models = RecoverServing(
+      stored, store, [](const storage::StoredModel& model) { return model.serving->number(); });
+  if (!absl::IsResourceExhausted(models.status()) || store.pool().members().size() == 1)
+    return models;
+  LOG(INFO) << "the models do not fit in the order of their loads; trying the largest first";
+  return RecoverServing(stored, store, [](const storage::StoredModel& model) {
+    return std::pair(model.device.empty(), -RowBytesOnDevice(*model.serving));
+  });
 }
 
 }  // namespace
 
 absl::Status RecoverModels(ModelStore& store) {
   const std::vector<storage::StoredModel> stored = store.folder()->Models();
-  std::vector<Versions> models(stored.size());
+  SW_ASSIGN_OR_RETURN(std::vector<Versions> models, PlaceServing(stored, store));
   for (size_t i = 0; i < stored.size(); ++i) {
-    models[i].serving = RecoverVersion(stored[i], stored[i].serving, store);
-    if (!absl::IsDataLoss(models[i].serving->failure))
-      SW_RETURN_IF_ERROR(models[i].serving->failure);
-  }
-  for (size_t i = 0; i < stored.size(); ++i) {
+    auto& [serving, previous] = models[i];
+    LOG_IF(ERROR, !serving->failure.ok())
+        << serving->failure.message()
+        << "; restore the folder from a copy, or load the model again";
     if (stored[i].previous == nullptr) continue;
-    models[i].previous = RecoverVersion(stored[i], stored[i].previous, store);
+    previous = RecoverVersion(stored[i], stored[i].previous, store);
+    LOG_IF(ERROR, !previous->failure.ok()) << previous->failure.message();
   }
   // Only now, or one previous version would make another yield, which deletes it.
   for (Versions& versions : models) store.Restore(std::move(versions));

@@ -1,5 +1,8 @@
 #include "server/storage/directory.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -44,6 +47,13 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& pa
   if (error) {
     return absl::FailedPreconditionError(
         absl::StrCat("cannot make the data folder ", path, ": ", error.message()));
+  }
+  // RocksDB would say that a folder which cannot be read is not found.
+  if (faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK | X_OK, AT_EACCESS) != 0) {
+    const std::string reason = std::generic_category().message(errno);
+    return absl::FailedPreconditionError(
+        absl::StrCat("user ", geteuid(), " cannot read and write ", path, " (", reason,
+                     "); change its owner or its mode, or name another folder"));
   }
   auto directory = absl::WrapUnique(new Directory(path, env));
   if (made) SW_RETURN_IF_ERROR(directory->Sync(".."));

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import resource
 import signal
 import time
@@ -18,6 +19,7 @@ from support.calls import (
     run_together,
 )
 from support.server import wait_until
+from support.starts import failed_start
 
 DIM = 32
 
@@ -257,3 +259,38 @@ def test_a_folder_of_another_kind_is_left_alone(start_server, folder, name, cont
         start_server("--data-dir", folder)
     assert (folder / name).read_text() == content
     assert not (folder / "db").exists()
+
+
+@pytest.mark.parametrize(
+    "loads",
+    [
+        # Neither by name nor the largest first.
+        [("c", 34), ("a", 55), ("d", 33), ("b", 45), ("e", 33)],
+        # Neither by name nor in the order of their loads.
+        [("x", 90), ("a", 45), ("b", 45), ("x", None), ("c", 90)],
+    ],
+)
+def test_models_that_fitted_two_devices_fit_them_again(start_server, folder, loads):
+    server = start_server("--data-dir", folder, "--table-memory", "101KiB", devices="cpu,cpu")
+    tables = {}
+    with server.connect() as sw:
+        for model, kibibytes in loads:
+            if kibibytes is None:
+                sw.unload_model(model)
+                del tables[model]
+            else:
+                tables[model] = np.full((kibibytes, 256), len(tables), np.float32)
+                sw.put_tables(model, {"t": tables[model]})
+    restart(server)
+    with server.connect() as sw:
+        for model, table in tables.items():
+            assert sw.lookup(model, ["t"], ids=[0], lengths=[1]).tolist() == table[:1].tolist()
+
+
+def test_a_folder_that_is_closed_to_the_server_is_said_to_be(folder):
+    folder.mkdir(mode=0)
+    # Root heeds a mode only without these.
+    launcher = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    error = failed_start("--data-dir", folder, launcher=launcher if os.geteuid() == 0 else [])
+    folder.rmdir()
+    assert f"cannot read and write {folder} (Permission denied); change its owner" in error

@@ -5,9 +5,9 @@ import subprocess
 from support.server import BIN_DIR
 
 
-def failed_start(*flags):
+def failed_start(*flags, launcher=()):
     """Returns the error of a server that must not start."""
-    command = [BIN_DIR / "sidewarp-server", *map(str, flags)]
+    command = [*launcher, BIN_DIR / "sidewarp-server", *map(str, flags)]
     for flag, value in (("--listen", "127.0.0.1:0"), ("--metrics", "off"), ("--devices", "cpu")):
         command += [] if flag in flags else [flag, value]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
