@@ -10,16 +10,15 @@
 namespace sidewarp::server {
 
 struct HostPort {
-  std::string host;  // An IPv6 address keeps its brackets.
+  std::string host;  // An IPv6 address is in brackets.
   int port = 0;
 
+  // An IPv6 host may lack its brackets, since Kubernetes gives a pod's address without them.
   static absl::StatusOr<HostPort> Parse(std::string_view text);
   std::string BareHost() const;
   bool NamesOneHost() const;  // Unlike 0.0.0.0 and [::].
   std::string ToString() const;
 };
-
-absl::Status CannotListenError(std::string_view addresses);
 
 }  // namespace sidewarp::server
 

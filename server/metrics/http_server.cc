@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "httplib.h"
 #include "server/base/host_port.h"
+#include "server/base/listen_errors.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::server {
@@ -40,6 +41,11 @@ class HttplibServer final : public HttpServer {
       response.status = ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
       response.set_content(ready ? "ready\n" : "not ready\n", "text/plain");
     });
+    server_.set_error_handler([](const httplib::Request&, httplib::Response& response) {
+      if (response.status != httplib::NotFound_404) return;
+      response.set_content("this port has /metrics, /healthz and /readyz; calls go to --listen\n",
+                           "text/plain");
+    });
   }
 
   ~HttplibServer() override {
@@ -49,9 +55,10 @@ class HttplibServer final : public HttpServer {
 
   absl::Status Listen(HostPort where) {
     const std::string host = where.BareHost();
-    const bool bound = where.port == 0 ? (where.port = server_.bind_to_any_port(host)) > 0
-                                       : server_.bind_to_port(host, where.port);
-    if (!bound) return CannotListenError(where.ToString());
+    const int port = where.port == 0 ? server_.bind_to_any_port(host) : where.port;
+    const bool bound = where.port == 0 ? port > 0 : server_.bind_to_port(host, port);
+    if (!bound) return CannotListenError(where);
+    where.port = port;
     address_ = where.ToString();
     thread_ = std::thread([this] { server_.listen_after_bind(); });
     server_.wait_until_ready();

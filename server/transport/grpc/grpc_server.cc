@@ -4,7 +4,6 @@
 #include <chrono>
 #include <optional>
 
-#include "absl/strings/str_join.h"
 #include "grpc/event_engine/event_engine.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -13,6 +12,7 @@
 #include "grpcpp/server_builder.h"
 #include "health.pb.h"
 #include "server/base/host_port.h"
+#include "server/base/listen_errors.h"
 #include "server/security/socket_mode.h"
 #include "server/transport/grpc/credentials.h"
 #include "server/transport/grpc/reactors.h"
@@ -87,27 +87,34 @@ class RunningServer final : public GrpcServer {
       builder.RegisterService(other_services_.emplace_back(make(context_)).get());
     }
     std::vector<HostPort> bound(addresses_.size());
+    std::vector<int> taken(addresses_.size());  // gRPC fills it in order, up to a failure.
     std::vector<std::string> socket_paths;
     for (size_t i = 0; i < addresses_.size(); ++i) {
-      const std::optional<std::string> path = UnixPathOf(addresses_[i]);
-      // gRPC would take over the socket of a running server.
-      if (path && SomeoneListensAt(*path)) return CannotListenError(addresses_[i]);
-      if (path) {
+      if (const std::optional<std::string> path = UnixPathOf(addresses_[i])) {
+        // gRPC would take over the socket of a running server.
+        SW_RETURN_IF_ERROR(CheckSocketPath(*path));
         socket_paths.push_back(*path);
+        builder.AddListeningPort(addresses_[i], credentials_.for_unix, &taken[i]);
       } else {
         SW_ASSIGN_OR_RETURN(bound[i], HostPort::Parse(addresses_[i]));
+        builder.AddListeningPort(bound[i].ToString(), credentials_.for_tcp, &taken[i]);
       }
-      builder.AddListeningPort(addresses_[i], path ? credentials_.for_unix : credentials_.for_tcp,
-                               &bound[i].port);
     }
     SW_RETURN_IF_ERROR(ListenWithMode(socket_paths, security.socket_mode, [&] {
       server_ = builder.BuildAndStart();
-      return server_ ? absl::OkStatus() : CannotListenError(absl::StrJoin(addresses_, " or "));
+      if (server_ != nullptr) return absl::OkStatus();
+      const size_t failed = std::ranges::find(taken, 0) - taken.begin();
+      if (failed < bound.size() && !bound[failed].host.empty()) {
+        return CannotListenError(bound[failed]);
+      }
+      return absl::UnavailableError("gRPC cannot listen, for the reason in the log above");
     }));
     server_->GetHealthCheckService()->SetServingStatus(v1::SidewarpService::service_full_name(),
                                                        true);
     for (size_t i = 0; i < addresses_.size(); ++i) {
-      if (!bound[i].host.empty()) addresses_[i] = bound[i].ToString();
+      if (bound[i].host.empty()) continue;
+      bound[i].port = taken[i];
+      addresses_[i] = bound[i].ToString();
     }
     const auto named = std::ranges::find_if(bound, &HostPort::NamesOneHost);
     if (options.advertise.empty() && named != bound.end()) {

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 #include <utility>
 
 #include "server/base/errors.h"
-#include "server/base/host_port.h"
+#include "server/base/listen_errors.h"
 #include "server/security/socket_mode.h"
 #include "server/security/tokens.h"
 #include "server/transport/lane/poller.h"
@@ -30,10 +29,8 @@ constexpr size_t kPageBytes = 4096;
 
 // A socket that a crashed server left behind is replaced.
 absl::StatusOr<FileDescriptor> Listen(const std::string& path) {
-  if (SomeoneListensAt(path)) return CannotListenError(path);
-  if (struct stat file{}; lstat(path.c_str(), &file) == 0 && S_ISSOCK(file.st_mode)) {
-    unlink(path.c_str());
-  }
+  SW_RETURN_IF_ERROR(CheckSocketPath(path));
+  unlink(path.c_str());
   return ListenForPackets(path);
 }
 
