@@ -16,6 +16,8 @@
 #include "server/exit_timer.h"
 #include "server/self_test.h"
 #include "server/server.h"
+#include "server/start_interrupter.h"
+#include "sidewarp/status_macros.h"
 
 namespace {
 
@@ -63,6 +65,16 @@ void AwaitSignalUntil(const sigset_t& signals, Time end) {
   }
 }
 
+absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config, const sigset_t& stop_signals) {
+  std::unique_ptr<Server> server;
+  {
+    const sidewarp::server::StartInterrupter interrupter(stop_signals);
+    SW_ASSIGN_OR_RETURN(server, Server::Open(config, [] { kill(getpid(), SIGTERM); }));
+  }
+  SW_RETURN_IF_ERROR(server->Listen());
+  return server;
+}
+
 // Returns the exit code.
 int Stop(std::unique_ptr<Server> server, const Config& config, const sigset_t& stop_signals) {
   server->TurnUnready();
@@ -95,7 +107,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
   const sigset_t stop_signals = BlockStopSignals();
 
-  auto server = Server::Start(*std::get_if<Config>(&config), [] { kill(getpid(), SIGTERM); });
+  auto server = Start(*std::get_if<Config>(&config), stop_signals);
   if (!server.ok()) {
     std::cerr << "sidewarp-server: " << server.status().message() << '\n';
     return 1;

@@ -79,8 +79,8 @@ Server::Server(const Config& config, std::function<void()> on_last_device_failed
       on_last_device_failed_(std::move(on_last_device_failed)),
       kept_ids_(Clock::now, config.kept_ids) {}
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
-                                                      std::function<void()> on_last_device_failed) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Open(const Config& config,
+                                                     std::function<void()> on_last_device_failed) {
   std::unique_ptr<Server> server(new Server(config, std::move(on_last_device_failed)));
   SW_RETURN_IF_ERROR(server->OpenSecurity());
   SW_RETURN_IF_ERROR(server->OpenPool());
@@ -96,9 +96,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   }
   SW_RETURN_IF_ERROR(InContext("--data-dir", server->OpenModelStore()));
   SW_RETURN_IF_ERROR(InContext("--model", server->LoadModels()));
-  SW_RETURN_IF_ERROR(InContext("--listen", server->OpenTransports()));
-  server->ready_ = true;
   return server;
+}
+
+absl::Status Server::Listen() {
+  SW_RETURN_IF_ERROR(InContext("--listen", OpenTransports()));
+  ready_ = true;
+  return absl::OkStatus();
 }
 
 Server::~Server() { Drain(Clock::now()); }

@@ -26,12 +26,14 @@ namespace sidewarp::server {
 
 class Server final : private ExecutorObserver {
  public:
-  // Returns once it is ready for calls. `on_last_device_failed` is called on any thread.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config,
-                                                       std::function<void()> on_last_device_failed);
+  // Opens the devices and loads the models. `on_last_device_failed` is called on any thread.
+  static absl::StatusOr<std::unique_ptr<Server>> Open(const Config& config,
+                                                      std::function<void()> on_last_device_failed);
   // Cancels what has not been drained.
   ~Server() override;
 
+  // Returns once it is ready for calls.
+  absl::Status Listen();
   // Tells the probes to send no more calls, but still takes those that come.
   void TurnUnready();
   // Refuses new calls and returns when the others are answered. At `deadline` it cancels those
