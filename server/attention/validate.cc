@@ -12,8 +12,6 @@ namespace {
 
 using kernels::AttentionProblem;
 
-// Their starts are copied before the call is admitted, so this bounds memory that is not counted.
-
 struct Extents {
   int64_t batch = 1, tokens = 0, heads = 0, dim = 0;
 };
