@@ -9,7 +9,7 @@ add_subdirectory(storage)
 add_subdirectory(transport)
 
 sidewarp_library(sidewarp_config
-  SOURCES config.cc limit_flags.cc security_flags.cc
+  SOURCES config.cc flag_types.cc limit_flags.cc security_flags.cc
   PUBLIC sidewarp_transport
   PRIVATE CLI11::CLI11)
 target_compile_definitions(sidewarp_config PRIVATE SIDEWARP_VERSION="${PROJECT_VERSION}")

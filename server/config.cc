@@ -5,10 +5,12 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "server/base/errors.h"
 #include "server/base/host_port.h"
 #include "server/flag_types.h"
 #include "server/limit_flags.h"
 #include "server/security_flags.h"
+#include "sidewarp/unix_socket.h"
 
 namespace sidewarp::server {
 namespace {
@@ -17,8 +19,9 @@ void AddModels(CLI::App& app, Config& config) {
   const auto set = [&config](const std::vector<std::string>& models) {
     for (const std::string& model : models) {
       const size_t equals = model.find('=');
-      if (equals == std::string::npos) {
-        throw CLI::ValidationError("--model", "\"" + model + "\" must be NAME=PATH");
+      if (equals == std::string::npos || equals == 0 || equals + 1 == model.size()) {
+        throw CLI::ValidationError(
+            "--model", "\"" + model + "\" must be NAME=PATH, such as shop=shop.safetensors");
       }
       config.models.emplace_back(model.substr(0, equals), model.substr(equals + 1));
     }
@@ -30,12 +33,23 @@ void AddModels(CLI::App& app, Config& config) {
       ->type_name("NAME=PATH");
 }
 
-// An IPv6 host may lack its brackets, since Kubernetes gives a pod's address without them.
+// Here, since the server listens only once its models are loaded, which can take minutes.
+std::string CheckListened(const std::string& text) {
+  const std::optional<std::string> path = UnixPathOf(text);
+  if (path ? !path->empty() : HostPort::Parse(text).ok()) return "";
+  return Quoted(text) +
+         " must be host:port or unix:PATH, such as 127.0.0.1:7410 or unix:/tmp/sidewarp.sock";
+}
+
+std::string CheckMetricsAddress(const std::string& text) {
+  if (text == "off" || HostPort::Parse(text).ok()) return "";
+  return Quoted(text) + " must be host:port, such as 127.0.0.1:7411, or off";
+}
+
 std::string CheckAdvertised(std::string& text) {
-  absl::StatusOr<HostPort> address = HostPort::Parse(text);
+  const absl::StatusOr<HostPort> address = HostPort::Parse(text);
   if (!address.ok()) return std::string(address.status().message());
   if (!address->NamesOneHost() || address->port == 0) return "it must name one host and its port";
-  if (address->host.find(':') != std::string::npos) address->host = "[" + address->BareHost() + "]";
   text = address->ToString();
   return "";
 }
@@ -44,6 +58,7 @@ void AddFlags(CLI::App& app, Config& config) {
   app.add_option("--listen", config.grpc.addresses,
                  "host:port, or unix:PATH, which also offers the shared-memory lane; may repeat")
       ->delimiter(',')
+      ->check(CheckListened)
       ->type_name("ADDR")
       ->default_str(config.grpc.addresses.front());
   app.add_option("--advertise", config.grpc.advertise,
@@ -54,6 +69,7 @@ void AddFlags(CLI::App& app, Config& config) {
                              "Have clients reconnect, and so find new replicas; 0 for never");
   app.add_option("--metrics", config.metrics_address,
                  "HTTP for /metrics, /healthz and /readyz, or off")
+      ->check(CheckMetricsAddress)
       ->type_name("ADDR")
       ->capture_default_str();
   app.add_option("--devices", config.devices.devices, "auto, cpu, or a list such as cuda:0,hip:0")
@@ -61,8 +77,8 @@ void AddFlags(CLI::App& app, Config& config) {
       ->type_name("LIST")
       ->default_str(config.devices.devices.front());
   AddModels(app, config);
-  app.add_option("--data-dir", config.data_dir,
-                 "Keep models and their writes here, across restarts")
+  AddPath(app, "--data-dir", config.data_dir, "Keep models and their writes here, across restarts",
+          "folder")
       ->type_name("DIR");
   app.add_flag("--allow-cuda-ipc", config.grpc.allow_cuda_ipc,
                "Let trusted clients pass tensors in their own GPU memory");
@@ -82,10 +98,13 @@ void AddFlags(CLI::App& app, Config& config) {
           "For the tensors of calls, on the host");
   AddSize(app, "--device-memory", config.devices.device_call_bytes,
           "For the tensors of calls, on each GPU");
-  AddSize(app, "--table-memory", config.devices.table_bytes, "For tables, on each device");
+  AddSize(app, "--table-memory", config.devices.table_bytes, "For tables, on each device",
+          /*least=*/0);
   AddSize(app, "--host-table-memory", config.host_table_bytes,
-          "For tables that are kept in host memory");
-  AddSize(app, "--kv-memory", config.devices.kv_bytes, "For KV caches, on each device");
+          "For tables that are kept in host memory", /*least=*/0);
+  AddSize(app, "--kv-memory", config.devices.kv_bytes,
+          "For KV caches, on each device; a GPU gives it up at start, so 0 leaves more for tables",
+          /*least=*/0);
   AddSize(app, "--lane-memory", config.lane_bytes, "Shared with all lane clients together");
   AddSize(app, "--lane-client-memory", config.lane_client_bytes, "Shared with one lane client");
   AddSize(app, "--grpc-memory", config.limits.grpc_bytes, "For messages that gRPC is receiving");

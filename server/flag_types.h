@@ -14,28 +14,37 @@
 
 namespace sidewarp::server {
 
+inline constexpr size_t kLeastSize = 4096;
+
+// Both throw the ValidationError of the flag `name`.
+Duration ParseDuration(const std::string& name, const std::string& text,
+                       std::chrono::duration<double, std::nano> unit);
+size_t ParseSize(const std::string& name, const std::string& text, size_t least, size_t most);
+
 template <class Unit>
 void AddDuration(CLI::App& app, const std::string& name, Duration& value, const std::string& help) {
   using Count = std::chrono::duration<double, Unit>;
-  const auto set = [name, &value](double count) {
-    const bool in_range = count >= 0 && count <= Count(std::chrono::hours(1)).count();  // Not NaN.
-    if (!in_range) throw CLI::ValidationError(name, "it must be from 0 to an hour");
-    value = std::chrono::duration_cast<Duration>(Count(count));
+  const auto set = [name, &value](const std::string& text) {
+    value = ParseDuration(name, text, Count(1));
   };
-  app.add_option_function<double>(name, set, help)
+  app.add_option_function<std::string>(name, set, help)
       ->type_name("NUMBER")
       ->default_str(std::to_string(static_cast<int64_t>(Count(value).count())));
 }
 
 // `Size` is size_t, or an optional one.
 template <class Size>
-CLI::Option* AddSize(CLI::App& app, const std::string& name, Size& value, const std::string& help) {
-  return app.add_option_function<size_t>(
-                name, [&value](size_t bytes) { value = bytes; }, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->check(CLI::Range(size_t{4096}, kMaxTensorBytes).description(""))
-      ->type_name("SIZE");
+CLI::Option* AddSize(CLI::App& app, const std::string& name, Size& value, const std::string& help,
+                     size_t least = kLeastSize, size_t most = kMaxTensorBytes) {
+  const auto set = [=, &value](const std::string& text) {
+    value = ParseSize(name, text, least, most);
+  };
+  return app.add_option_function<std::string>(name, set, help)->type_name("SIZE");
 }
+
+// It refuses an empty path: an unset shell variable must not turn a protection off.
+CLI::Option* AddPath(CLI::App& app, const std::string& name, std::string& path,
+                     const std::string& help, const std::string& kind = "file");
 
 inline void AddThreads(CLI::App& app, const std::string& name, std::optional<int>& value,
                        const std::string& help) {

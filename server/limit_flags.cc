@@ -20,8 +20,7 @@ void AddCount(CLI::App& app, const std::string& name, size_t& value, const std::
 }
 
 void AddBytes(CLI::App& app, const std::string& name, size_t& value, const std::string& help) {
-  AddSize(app, name, value, help)
-      ->check(CLI::Range(size_t{0}, kLargestLimit).description(""))
+  AddSize(app, name, value, help, kLeastSize, kLargestLimit)
       ->default_str(std::to_string(value >> 20) + "MiB");
 }
 
@@ -30,7 +29,8 @@ void AddBytes(CLI::App& app, const std::string& name, size_t& value, const std::
 void AddLimitFlags(CLI::App& app, Config& config) {
   Limits& limits = config.limits;
   app.option_defaults()->group("Limits on one request");
-  AddBytes(app, "--max-request-size", limits.request_bytes, "Of a gRPC message");
+  AddBytes(app, "--max-request-size", limits.request_bytes,
+           "Of a gRPC message; the clients need 5MiB");
   AddCount(app, "--max-request-fields", limits.request_fields, "Fields and list entries in it");
   AddCount(app, "--max-features", limits.features, "In a lookup or an update");
   AddCount(app, "--max-packed-sequences", limits.packed_sequences, "In an attention call",

@@ -8,13 +8,6 @@
 namespace sidewarp::server {
 namespace {
 
-// An unset shell variable must not turn a protection off.
-void AddPath(CLI::App& app, const std::string& name, std::string& path, const std::string& help) {
-  app.add_option(name, path, help)
-      ->check([](const std::string& text) { return text.empty() ? "it must name a file" : ""; })
-      ->type_name("FILE");
-}
-
 mode_t ParseMode(const std::string& text) {
   mode_t mode = 0;
   const char* const end = text.data() + text.size();

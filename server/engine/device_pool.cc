@@ -8,11 +8,19 @@
 namespace sidewarp::server {
 namespace {
 
+template <class Memory>
+absl::StatusOr<Memory> SizedBy(std::string_view flag, absl::StatusOr<Memory> memory) {
+  if (memory.ok()) return memory;
+  return absl::Status(memory.status().code(),
+                      absl::StrCat(memory.status().message(), "; give a smaller ", flag));
+}
+
 absl::StatusOr<PoolMember> MakeMember(DeviceSetup& setup, const ExecutorOptions& options,
                                       ExecutorObserver& observer) {
   PoolMember member = {.device = std::move(setup.device)};
   if (!member.info().is_host) {
-    SW_ASSIGN_OR_RETURN(member.call_memory, member.device->Allocate(setup.call_bytes));
+    SW_ASSIGN_OR_RETURN(member.call_memory,
+                        SizedBy("--device-memory", member.device->Allocate(setup.call_bytes)));
     member.call_arena =
         std::make_unique<Arena>(absl::StrCat("call memory on ", setup.name, " (--device-memory)"),
                                 std::span(member.call_memory.data(), member.call_memory.size()));
@@ -20,9 +28,8 @@ absl::StatusOr<PoolMember> MakeMember(DeviceSetup& setup, const ExecutorOptions&
   member.table_budget = std::make_unique<Budget>(
       absl::StrCat("table memory on ", setup.name, " (--table-memory)"), setup.table_bytes);
   if (setup.kv_bytes > 0) {
-    absl::StatusOr<kernels::Allocation> memory = member.device->Allocate(setup.kv_bytes);
-    SW_RETURN_IF_ERROR(InContext("--kv-memory", memory.status()));
-    member.kv_memory = *std::move(memory);
+    SW_ASSIGN_OR_RETURN(member.kv_memory,
+                        SizedBy("--kv-memory", member.device->Allocate(setup.kv_bytes)));
   }
   SW_ASSIGN_OR_RETURN(Pipeline pipeline, Pipeline::Create(*member.device));
   SW_ASSIGN_OR_RETURN(LongPipeline long_pipeline,
@@ -44,11 +51,10 @@ absl::StatusOr<std::unique_ptr<DevicePool>> DevicePool::Create(std::vector<Devic
     SW_RETURN_IF_ERROR(InContext(setup.name, member.status()));
     pool->members_.push_back(*std::move(member));
   }
-  SW_ASSIGN_OR_RETURN(pool->host_memory_, kernels::MapHostMemory(host_bytes));
+  SW_ASSIGN_OR_RETURN(pool->host_memory_,
+                      SizedBy("--host-memory", kernels::MapHostMemory(host_bytes)));
   const std::span memory(pool->host_memory_.data(), host_bytes);
-  auto registrations = pool->Register(memory);
-  SW_RETURN_IF_ERROR(InContext("--host-memory", registrations.status()));
-  pool->host_registrations_ = *std::move(registrations);
+  SW_ASSIGN_OR_RETURN(pool->host_registrations_, SizedBy("--host-memory", pool->Register(memory)));
   pool->host_arena_ = std::make_unique<Arena>("call memory on the host (--host-memory)", memory);
   return pool;
 }

@@ -48,9 +48,10 @@ absl::StatusOr<std::vector<DeviceSetup>> OpenNamed(const DeviceOptions& options)
   std::vector<DeviceId> ids;
   int cpus = 0;
   for (const std::string& text : options.devices) {
-    SW_ASSIGN_OR_RETURN(DeviceId id, DeviceId::Parse(text));
-    if (id.vendor == DeviceId::Vendor::kCpu) id.ordinal = cpus++;
-    ids.push_back(id);
+    absl::StatusOr<DeviceId> id = DeviceId::Parse(text);
+    if (!id.ok()) return Invalid("--devices: ", id.status().message(), "; or give auto alone");
+    if (id->vendor == DeviceId::Vendor::kCpu) id->ordinal = cpus++;
+    ids.push_back(*id);
   }
   if (ids.empty())
     return Invalid("--devices is empty; give auto, cpu or a list like cuda:0,cuda:1");

@@ -4,7 +4,9 @@ import json
 import queue
 import re
 import signal
+import socket
 import subprocess
+import sys
 import threading
 import urllib.error
 
@@ -27,7 +29,21 @@ from support.starts import failed_start
         (["--devices", "cpu/mma"], "must be written like cpu, cuda:0"),
         (["--devices", "cuda:99"], "cuda:99"),
         (["--devices", "hip:99"], "hip:99"),
+        (["--devices", "auto,cpu"], "give auto alone"),
         (["--listen", "7410"], "must be host:port"),
+        (["--listen", "http://127.0.0.1:0"], "must be host:port or unix:PATH"),
+        (["--listen", "unix:"], "must be host:port or unix:PATH"),
+        # Before the models, whose load may take minutes.
+        (["--listen", "s.sock", "--model", "shop=/no/such/file"], "or unix:PATH"),
+        (["--metrics", "none"], "or off"),
+        (["--model", "shop="], "NAME=PATH"),
+        (["--data-dir", ""], "--data-dir: it must name a folder"),
+        (["--host-memory", "512"], "less than 4096 bytes"),
+        (["--host-memory", "4iB"], "must be a size, such as"),
+        (["--host-memory", "256TiB"], "give a smaller --host-memory"),
+        (["--kv-memory=-1GB"], "must be a size, such as"),
+        (["--kv-memory", "1e30GB"], "is too much"),
+        (["--drain-seconds", "20s"], "without a unit, from 0 to 3600,"),
         (["--metrics", "127.0.0.1:99999"], "--metrics"),
         (["--model", "shop"], "NAME=PATH"),
         (["--model", "shop=/no/such/file"], "/no/such/file"),
@@ -53,17 +69,79 @@ def test_the_manual_lists_every_flag():
 
 
 def test_addresses_in_use_are_neither_shared_nor_taken_over(cpu_server):
-    assert "cannot listen" in failed_start("--listen", cpu_server.address)
-    assert "cannot listen" in failed_start("--listen", cpu_server.unix_address)
-    assert "cannot listen" in failed_start("--metrics", cpu_server.metrics_address)
+    taken = "something else listens there"
+    one_of_two = failed_start("--listen", f"127.0.0.1:0,{cpu_server.address}")
+    assert f"cannot listen on {cpu_server.address}: {taken}" in one_of_two
+    assert taken in failed_start("--listen", cpu_server.unix_address)
+    assert taken in failed_start("--metrics", cpu_server.metrics_address)
     with cpu_server.connect("shm") as sw:
         assert sw.status().devices
 
 
 def test_a_file_in_the_sockets_place_is_left_alone(tmp_path):
     (tmp_path / "s").write_text("precious")
-    assert "cannot listen" in failed_start("--listen", f"unix:{tmp_path}/s")
+    assert "a file is in the way" in failed_start("--listen", f"unix:{tmp_path}/s")
     assert (tmp_path / "s").read_text() == "precious"
+
+
+def test_a_socket_needs_a_folder_and_a_name_in_it(tmp_path):
+    assert "it is a folder" in failed_start("--listen", f"unix:{tmp_path}")
+    assert "its folder must exist" in failed_start("--listen", f"unix:{tmp_path}/no/s")
+
+
+def test_an_ipv6_address_may_lack_its_brackets(start_server):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as other:
+        port = other.getsockname()[1]
+        assert f"[::1]:{port}: something else listens" in failed_start("--listen", f"::1:{port}")
+    start_server("--listen", f"::1:{port}")
+    with sidewarp.connect(f"[::1]:{port}") as sw:
+        assert sw.status().devices
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [("1.5MiB", 3 << 19), ("2 mb", 2_000_000), ("3Ki", 3072), ("0", 0)]
+)
+def test_sizes_have_fractions_and_either_kind_of_unit(start_server, size, expected):
+    with start_server("--table-memory", size).connect() as sw:
+        assert sw.status().devices[0].table_bytes_limit == expected
+
+
+def test_a_server_without_kv_memory_refuses_only_kv_steps(start_server):
+    q, k, v = random_qkv(0)
+    with start_server("--kv-memory", 0).connect() as sw:
+        assert sw.attention(q, k, v).shape == q.shape
+        shape = {"kv_heads": k.shape[2], "head_dim": k.shape[3], "dtype": k.dtype.name}
+        with sw.kv_cache(layers=1, **shape) as kv, fails_with("RESOURCE_EXHAUSTED", "--kv-memory"):
+            kv.attend(0, q[0], k[0], v[0])
+
+
+def test_a_wrong_path_at_the_metrics_port_gets_the_right_ones(cpu_server):
+    with pytest.raises(urllib.error.HTTPError, match="404") as error:
+        cpu_server.http_get("/")
+    with error.value as response:
+        assert b"/metrics, /healthz and /readyz" in response.read()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_start_without_waiting_for_it(stop):
+    # A blocked signal stays pending through exec, so it comes before any start can finish.
+    launcher = (
+        f"import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [{stop.value}]);"
+        "print(flush=True); input(); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    flags = ["--devices", "cpu", "--listen", "127.0.0.1:0", "--metrics", "off"]
+    command = [sys.executable, "-c", launcher, BIN_DIR / "sidewarp-server", *flags]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(stop)
+        output, log = process.communicate("\n", timeout=60)
+    assert (process.returncode, output) == (0, "")
+    assert "stopping before the server is ready" in log
 
 
 def test_auto_takes_the_best_device_and_logs_why(start_server):
