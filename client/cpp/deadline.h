@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <optional>
+#include <thread>
 
 namespace sidewarp::internal {
 
@@ -23,6 +24,11 @@ inline bool HasPassed(Deadline deadline) { return deadline != kNever && Clock::n
 inline std::chrono::nanoseconds TimeLeft(Deadline deadline) {
   if (deadline == kNever) return std::chrono::nanoseconds::max();
   return std::max(deadline - Clock::now(), std::chrono::nanoseconds(0));
+}
+
+// Sleeps before a call is sent again, longer for each of the `earlier` pauses.
+inline void PauseBeforeRetry(int earlier) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(1 << std::min(earlier, 5)));
 }
 
 }  // namespace sidewarp::internal

@@ -50,6 +50,20 @@ absl::Status CheckReadable(std::string_view field, const Tensor& tensor,
 // One axis of int32 or int64.
 absl::StatusOr<std::vector<int64_t>> ReadIntegers(std::string_view field, const Tensor& tensor);
 
+// For the nine fields that a LookupRequest and an UpdateRequest share.
+template <class From, class To>
+void CopyBags(const From& from, To& to) {
+  to.features = from.features;
+  to.ids = from.ids;
+  to.lengths = from.lengths;
+  to.offsets = from.offsets;
+  to.weights = from.weights;
+  to.pooling = from.pooling;
+  to.padding_id = from.padding_id;
+  to.on_bad_id = from.on_bad_id;
+  to.once = from.once;
+}
+
 }  // namespace sidewarp::internal
 
 #endif  // SIDEWARP_CLIENT_CPP_CLUSTER_BAGS_H_

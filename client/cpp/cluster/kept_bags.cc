@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/cluster/bags.h"
 #include "client/cpp/cluster/failures.h"
-#include "client/cpp/cluster/list_writes.h"
 #include "sidewarp/status_macros.h"
 
 namespace sidewarp::internal {

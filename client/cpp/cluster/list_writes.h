@@ -22,20 +22,6 @@ absl::StatusOr<WriteResult> WriteToReplicas(const Members& members, const Upsert
 absl::StatusOr<WriteResult> WriteToReplicas(const Members& members, const UpdateRequest& request,
                                             const Allowance& allowance);
 
-// For the nine fields that a LookupRequest and an UpdateRequest share.
-template <class From, class To>
-void CopyBags(const From& from, To& to) {
-  to.features = from.features;
-  to.ids = from.ids;
-  to.lengths = from.lengths;
-  to.offsets = from.offsets;
-  to.weights = from.weights;
-  to.pooling = from.pooling;
-  to.padding_id = from.padding_id;
-  to.on_bad_id = from.on_bad_id;
-  to.once = from.once;
-}
-
 }  // namespace sidewarp::internal
 
 #endif  // SIDEWARP_CLIENT_CPP_CLUSTER_LIST_WRITES_H_

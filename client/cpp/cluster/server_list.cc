@@ -1,7 +1,6 @@
 // A fixed list of servers: decides for each call whether it goes to any, to all or to shards.
 #include <algorithm>
 #include <memory>
-#include <thread>
 #include <utility>
 
 #include "client/cpp/cluster/allowance.h"
@@ -16,7 +15,7 @@
 #include "client/cpp/cluster/sharded_export.h"
 #include "client/cpp/cluster/sharded_lookup.h"
 #include "client/cpp/cluster/workers.h"
-#include "client/cpp/kv/control.h"
+#include "client/cpp/deadline.h"
 #include "client/cpp/write_calls.h"
 #include "sidewarp/status_macros.h"
 

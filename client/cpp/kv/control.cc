@@ -1,8 +1,5 @@
 #include "client/cpp/kv/control.h"
 
-#include <algorithm>
-#include <thread>
-
 #include "client/cpp/codec.h"
 
 namespace sidewarp::internal {
@@ -37,10 +34,6 @@ class ControlCall final : public CallFor<v1::CallResponse> {
 CallOptions Until(Deadline deadline, CallOptions options) {
   options.timeout = TimeLeft(deadline);
   return options;
-}
-
-void PauseBeforeRetry(int earlier) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(1 << std::min(earlier, 5)));
 }
 
 absl::Status Patiently(const CallOptions& options,

@@ -14,9 +14,6 @@ namespace sidewarp::internal {
 // `options` with the time that is left until `deadline`.
 CallOptions Until(Deadline deadline, CallOptions options = {});
 
-// Sleeps before a call is sent again, longer for each of the `earlier` pauses.
-void PauseBeforeRetry(int earlier);
-
 // Makes attempts for as long as they are ABORTED by an earlier call on their layer, which the
 // server may run long after its timeout.
 absl::Status Patiently(const CallOptions& options,
