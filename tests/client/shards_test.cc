@@ -366,6 +366,25 @@ TEST_F(ShardsTest, ALoadThatFailsPartWayIsTakenBack) {
               StatusIs(StatusCode::kInvalidArgument));
 }
 
+TEST_F(ShardsTest, ARollbackUndoesWhatADeadLoaderLeft) {
+  const ModelStatus first = PutLevel(list_, 1).value();
+  Shard orphan = *first.shard;
+  ++orphan.load;
+  SW_ASSERT_OK(
+      list_.members()[0].PutTables("level", {{"t", dice_.Floats({2, 1})}}, {.shard = orphan}));
+  const UpsertRequest upsert = {.model = "level",
+                                .table = "t",
+                                .ids = Owned(std::vector{0}),
+                                .rows = Owned(std::vector{3.0F}, {1, 1})};
+  EXPECT_THAT(list_.Upsert(upsert).status(),
+              StatusIs(StatusCode::kFailedPrecondition, HasSubstr("roll it back")));
+
+  SW_ASSERT_OK(list_.RollBackModel("level"));
+  EXPECT_EQ(list_.members()[0].DescribeModel("level").value().version, first.version);
+  SW_ASSERT_OK(list_.Upsert(upsert));
+  EXPECT_THAT(Values(list_.Lookup(Level())), ElementsAre(3, 1, 1));
+}
+
 TEST_F(ShardsTest, ADeadShardIsNamedAndReturnsWithItsData) {
   SW_ASSERT_OK(PutLevel(list_, 1));
   shards_[1].Kill();

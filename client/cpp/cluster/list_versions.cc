@@ -123,7 +123,11 @@ absl::Status RollBackAll(const Members& members, const std::string& model, int64
                                                       ", and that is not its previous one"));
   }
   if (!layouts.empty()) {
-    const size_t target = version == now.version ? 0 : 1;
+    // Shards that serve different loads first return to the one that is being read.
+    const bool midway = std::ranges::any_of(survey, [&](const auto& held) {
+      return !held->shard || held->shard->load != layouts[0].load;
+    });
+    const size_t target = version == now.version || (version == 0 && midway) ? 0 : 1;
     if (target < layouts.size()) return Serve(members, layouts[target], survey, allowance);
     return absl::FailedPreconditionError(absl::StrCat(
         "the shards of model ", Quoted(model), " have no previous version in common to return to"));

@@ -193,9 +193,18 @@ class ServerList final : public Cluster {
     for (int attempts = 1;; ++attempts) {
       auto result = layout == nullptr ? on_replicas() : on_shards(*layout);
       const absl::Status& status = result.status();
-      if (status.ok() || attempts == kMostAttempts) return result;
-      if (layout == nullptr ? IsOnlyAShard(status)
-                            : IsVersionGone(status) || IsModelMissing(status)) {
+      if (status.ok()) return result;
+      const bool outdated = layout == nullptr ? IsOnlyAShard(status)
+                                              : IsVersionGone(status) || IsModelMissing(status);
+      if (attempts == kMostAttempts) {
+        if (!outdated) return result;
+        return absl::Status(
+            status.code(),
+            absl::StrCat(status.message(), "; the servers do not all serve one load of model ",
+                         Quoted(request.model),
+                         ": wait for its load to end, or load it again or roll it back"));
+      }
+      if (outdated) {
         if (attempts > 1) PauseBeforeRetry(attempts - 2);
         SW_ASSIGN_OR_RETURN(layout, layouts_.Refresh(request.model, allowance));
         continue;
