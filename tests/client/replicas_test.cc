@@ -143,6 +143,14 @@ TEST_F(ReplicasTest, AModelIsFoundWhereItIsAndWrittenEverywhere) {
   EXPECT_THAT(values(), Each(2));
   SW_ASSERT_OK(list.RollBackModel("m"));
   EXPECT_THAT(values(), Each(1.5));
+
+  // As a rollback leaves them that fails after the first member.
+  const int64_t newer = list.members()[0].RollBackModel("m").value().version;
+  EXPECT_THAT(values(), ElementsAre(2, 1.5, 1.5));
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    SW_ASSERT_OK(list.RollBackModel("m", newer));
+    EXPECT_THAT(values(), Each(2));
+  }
   SW_ASSERT_OK(list.UnloadModel("m"));
   EXPECT_THAT(list.DescribeModel("m").status(), StatusIs(StatusCode::kNotFound));
 }

@@ -63,6 +63,31 @@ absl::Status LoadMember(const Client& member, const std::string& model,
   return StreamSources(member, model, sources, options).status();
 }
 
+// Each has its own numbers, so all go to the older or to the newer of their two, as `first` does.
+// Repeating a rollback that reached only some thus finishes it.
+absl::Status RollBackReplicas(const Members& members, const Survey& survey,
+                              const ModelStatus& first, int64_t version,
+                              const Allowance& allowance) {
+  if (version == 0) version = first.previous_version;
+  const bool to_newer = version == std::max(first.version, first.previous_version);
+  std::vector<int64_t> targets(members.size());
+  for (int i = 0; i < members.size(); ++i) {
+    if (!survey[i].ok()) continue;
+    const auto [older, newer] = std::minmax(survey[i]->version, survey[i]->previous_version);
+    targets[i] = to_newer ? newer : older;
+    if (targets[i] != 0) continue;
+    return absl::FailedPreconditionError(absl::StrCat(members.NameOf("server", i),
+                                                      " has no previous version of model ",
+                                                      Quoted(first.name), " to return to"));
+  }
+  for (int i = 0; i < members.size(); ++i) {
+    if (!survey[i].ok() || survey[i]->version == targets[i]) continue;
+    SW_RETURN_IF_ERROR(members.OfServer(
+        i, members[i].RollBackModel(first.name, targets[i], allowance.rest()).status()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status LoadOnAll(const Members& members, const std::string& model,
@@ -132,20 +157,7 @@ absl::Status RollBackAll(const Members& members, const std::string& model, int64
     return absl::FailedPreconditionError(absl::StrCat(
         "the shards of model ", Quoted(model), " have no previous version in common to return to"));
   }
-  if (version == now.version) return absl::OkStatus();
-  for (int i = 0; i < members.size(); ++i) {
-    if (!survey[i].ok() || survey[i]->previous_version != 0) continue;
-    return absl::FailedPreconditionError(absl::StrCat(members.NameOf("server", i),
-                                                      " has no previous version of model ",
-                                                      Quoted(model), " to return to"));
-  }
-  for (int i = 0; i < members.size(); ++i) {
-    if (!survey[i].ok()) continue;
-    SW_RETURN_IF_ERROR(members.OfServer(
-        i,
-        members[i].RollBackModel(model, survey[i]->previous_version, allowance.rest()).status()));
-  }
-  return absl::OkStatus();
+  return RollBackReplicas(members, survey, now, version, allowance);
 }
 
 absl::Status UnloadAll(const Members& members, const std::string& model,
