@@ -320,6 +320,33 @@ TEST_F(ShardsTest, NoReplyMixesLoads) {
   EXPECT_TRUE(Eventually([&] { return seen == 19; }));
 }
 
+TEST_F(ShardsTest, ALookupMayNameThePreviousVersionAsOnOneServer) {
+  for (const Client& client : {one_, list_}) {
+    SCOPED_TRACE(client.address());
+    LookupRequest pinned = Level();
+    pinned.model_version = PutLevel(client, 1).value().version;
+    EXPECT_FALSE(client.Lookup(pinned).value().superseded);
+
+    SW_ASSERT_OK(PutLevel(client, 2));
+    const absl::StatusOr<LookupResult> old = client.Lookup(pinned);
+    ASSERT_THAT(Values(old), Each(1));
+    EXPECT_EQ(old->model_version, pinned.model_version);
+    EXPECT_TRUE(old->superseded);
+    const auto is_gone = StatusIs(StatusCode::kFailedPrecondition, HasSubstr("version gone"));
+    EXPECT_THAT(client
+                    .Upsert({.model = "level",
+                             .table = "t",
+                             .ids = Owned(std::vector{0}),
+                             .rows = dice_.Floats({1, 1}),
+                             .model_version = pinned.model_version})
+                    .status(),
+                is_gone);
+
+    SW_ASSERT_OK(PutLevel(client, 3));
+    EXPECT_THAT(client.Lookup(pinned).status(), is_gone);
+  }
+}
+
 TEST_F(ShardsTest, AClientFollowsAModelThatChangesItsForm) {
   const Client reader = Client::Connect(Addresses()).value();
   SW_ASSERT_OK(PutLevel(list_, 1));

@@ -19,6 +19,8 @@ class LayoutCache {
   explicit LayoutCache(const Members& members) : members_(members) {}
 
   std::shared_ptr<const ShardLayout> Find(const std::string& model) const;
+  // That load or the other one that all members hold, whichever has this number. Else null.
+  std::shared_ptr<const ShardLayout> FindVersion(const std::string& model, int64_t version) const;
 
   // Asks the members. After a failure the layout stays as it was.
   absl::StatusOr<std::shared_ptr<const ShardLayout>> Refresh(const std::string& model,
@@ -31,12 +33,13 @@ class LayoutCache {
  private:
   struct Entry {
     std::shared_ptr<const ShardLayout> layout;
+    std::shared_ptr<const ShardLayout> previous;
     Deadline asked_at;  // So that a slow survey does not undo a later one.
     Deadline next_refresh;
   };
 
   void Store(const std::string& model, std::shared_ptr<const ShardLayout> layout,
-             Deadline asked_at);
+             std::shared_ptr<const ShardLayout> previous, Deadline asked_at);
 
   const Members& members_;
   mutable Mutex mutex_;

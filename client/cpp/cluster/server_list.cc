@@ -149,8 +149,11 @@ class ServerList final : public Cluster {
     };
     const auto on_shards = [&](const ShardLayout& layout) {
       absl::StatusOr<LookupResult> result = LookUpShards(members_, layout, request, allowance);
-      if (result.ok() && std::exchange(result->superseded, false))
-        layouts_.RefreshIfDue(request.model, allowance);
+      if (!result.ok() || !result->superseded) return result;
+      layouts_.RefreshIfDue(request.model, allowance);
+      const std::shared_ptr<const ShardLayout> served = layouts_.Find(request.model);
+      result->superseded = request.model_version != 0 &&
+                           (served == nullptr || served->version() != request.model_version);
       return result;
     };
     return Dispatch(request, allowance, on_replicas, on_shards);
@@ -173,23 +176,38 @@ class ServerList final : public Cluster {
     return WithToken(result.status(), *request.token);
   }
 
+  // That of the request's model_version, or null for replicas. As on one server, only a lookup may
+  // name the previous version.
+  template <class Request>
+  absl::StatusOr<std::shared_ptr<const ShardLayout>> LayoutNamedBy(const Request& request,
+                                                                   const Allowance& allowance) {
+    const int64_t wanted = request.model_version;
+    const auto find = [&](std::shared_ptr<const ShardLayout> served) {
+      if (served != nullptr && served->version() == wanted) return served;
+      return std::is_same_v<Request, LookupRequest> ? layouts_.FindVersion(request.model, wanted)
+                                                    : nullptr;
+    };
+    if (auto known = find(layouts_.Find(request.model))) return known;
+    SW_ASSIGN_OR_RETURN(std::shared_ptr<const ShardLayout> served,
+                        layouts_.Refresh(request.model, allowance));
+    if (served == nullptr) return served;
+    if (auto known = find(served)) return known;
+    return absl::FailedPreconditionError(absl::StrCat("version gone: model_version is ", wanted,
+                                                      "; model ", Quoted(request.model),
+                                                      " serves version ", served->version()));
+  }
+
   // Runs a call by the layout that is known, and again if its failure may be that layout's fault.
   // A write thus waits a second or so for a load that some shards have taken and others not yet.
   template <class Request, class OnReplicas, class OnShards>
   std::invoke_result_t<OnReplicas> Dispatch(const Request& request, const Allowance& allowance,
                                             OnReplicas on_replicas, OnShards on_shards) {
     constexpr int kMostAttempts = 32;
-    std::shared_ptr<const ShardLayout> layout = layouts_.Find(request.model);
-    if (const int64_t wanted = request.model_version; wanted != 0) {
-      if (layout == nullptr || layout->version() != wanted) {
-        SW_ASSIGN_OR_RETURN(layout, layouts_.Refresh(request.model, allowance));
-      }
-      if (layout == nullptr) return on_replicas();
-      if (layout->version() == wanted) return on_shards(*layout);
-      return absl::FailedPreconditionError(absl::StrCat("version gone: model_version is ", wanted,
-                                                        "; model ", Quoted(request.model),
-                                                        " serves version ", layout->version()));
+    if (request.model_version != 0) {
+      SW_ASSIGN_OR_RETURN(const auto named, LayoutNamedBy(request, allowance));
+      return named == nullptr ? on_replicas() : on_shards(*named);
     }
+    std::shared_ptr<const ShardLayout> layout = layouts_.Find(request.model);
     for (int attempts = 1;; ++attempts) {
       auto result = layout == nullptr ? on_replicas() : on_shards(*layout);
       const absl::Status& status = result.status();
