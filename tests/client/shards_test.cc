@@ -367,6 +367,28 @@ TEST_F(ShardsTest, AClientFollowsAModelThatChangesItsForm) {
   EXPECT_THAT(reader.Lookup(Level()).status(), StatusIs(StatusCode::kNotFound));
 }
 
+TEST_F(ShardsTest, AWriteIsNotSkippedByTheRowsOfAnOldLoad) {
+  const Client writer = Client::Connect(Addresses()).value();
+  SW_ASSERT_OK(PutLevel(writer, 1));
+  SW_ASSERT_OK(list_.PutTables("level", {{"t", Owned(std::vector<float>(9, 2), {9, 1})}}));
+  const LookupRequest bags = Level({8});
+  UpdateRequest update = {.model = "level",
+                          .features = bags.features,
+                          .ids = bags.ids,
+                          .lengths = bags.lengths,
+                          .on_bad_id = OnBadId::kSkip,
+                          .grads = Owned(std::vector{-1.0F}, {1, 1}),
+                          .optimizer = Optimizer::kSgd,
+                          .lr = 1};
+  EXPECT_EQ(writer.Update(update).value().skipped_ids, 0);
+  EXPECT_THAT(Values(list_.Lookup(bags)), ElementsAre(3));
+
+  update.ids = Owned(std::vector{9});
+  EXPECT_EQ(writer.Update(update).value().skipped_ids, 1);
+  SW_ASSERT_OK(list_.UnloadModel("level"));
+  EXPECT_THAT(writer.Update(update).status(), StatusIs(StatusCode::kNotFound));
+}
+
 TEST_F(ShardsTest, ALoadThatFailsPartWayIsTakenBack) {
   const auto fail_on_last_shard = [&] {
     const auto read = [](size_t, size_t offset, std::span<std::byte> into) {

@@ -19,9 +19,23 @@ struct SentPart {
   Future<WriteResult> answer;
 };
 
+// For a write that reaches no shard, which may be so only because the layout is out of date. It
+// needs no shard's rows, so a dead one is no failure.
+absl::Status CheckStillServed(const Members& members, const ShardLayout& layout,
+                              const Allowance& allowance) {
+  const absl::StatusOr<ModelStatus> held = members[0].DescribeModel(layout.model, allowance.rest());
+  if (absl::IsUnavailable(held.status())) return absl::OkStatus();
+  SW_RETURN_IF_ERROR(members.OfShard(0, held.status()));
+  if (held->version == layout.version()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("version gone: model ", Quoted(layout.model),
+                                                    " serves version ", held->version,
+                                                    " instead of ", layout.version()));
+}
+
 // Waits for all, so that one shard's failure does not cancel what the others can do.
 absl::StatusOr<WriteResult> AwaitShards(const Members& members, const ShardLayout& layout,
-                                        std::vector<SentPart> sent) {
+                                        std::vector<SentPart> sent, const Allowance& allowance) {
+  if (sent.empty()) SW_RETURN_IF_ERROR(CheckStillServed(members, layout, allowance));
   WriteResult whole = {.model_version = layout.version(), .repeated = !sent.empty()};
   absl::Status failure;
   for (auto& [shard, answer] : sent) {
@@ -184,7 +198,7 @@ absl::StatusOr<WriteResult> WriteToShards(const Members& members, const ShardLay
     ours.model_version = layout.versions[shard];
     sent.push_back({shard, members[shard].StartUpsert(std::move(ours), allowance.rest())});
   }
-  return AwaitShards(members, layout, std::move(sent));
+  return AwaitShards(members, layout, std::move(sent), allowance);
 }
 
 absl::StatusOr<WriteResult> WriteToShards(const Members& members, const ShardLayout& layout,
@@ -221,7 +235,7 @@ absl::StatusOr<WriteResult> WriteToShards(const Members& members, const ShardLay
     const int shard = parts[i].shard;
     sent.push_back({shard, members[shard].StartUpdate(std::move(requests[i]), allowance.rest())});
   }
-  SW_ASSIGN_OR_RETURN(WriteResult result, AwaitShards(members, layout, std::move(sent)));
+  SW_ASSIGN_OR_RETURN(WriteResult result, AwaitShards(members, layout, std::move(sent), allowance));
   if (!result.repeated) result.skipped_ids = bags.skipped_ids;
   return result;
 }
