@@ -256,6 +256,9 @@ TEST_F(ShardsTest, BadRequestsFailAsOnOneServerAndChangeNothing) {
     ASSERT_FALSE(want.ok());
     EXPECT_EQ(list_.Lookup(request).status().code(), want.code()) << want;
   }
+  LookupRequest misspelt = good;
+  misspelt.features[0] = "bgi";
+  EXPECT_EQ(list_.Lookup(misspelt).status(), one_.Lookup(misspelt).status());
   const UpsertRequest upsert = {
       .model = "m", .table = "big", .ids = Owned(Ints{0, 100}), .rows = dice_.Floats({2, 4})};
   EXPECT_EQ(list_.Upsert(upsert).status().message(), one_.Upsert(upsert).status().message());

@@ -113,8 +113,16 @@ Survey TakeSurvey(const Members& members, const std::string& model, const Allowa
 absl::StatusOr<size_t> ShardLayout::FindTable(std::string_view field,
                                               const std::string& name) const {
   if (const auto found = positions.find(name); found != positions.end()) return found->second;
-  return absl::NotFoundError(
-      absl::StrCat(field, " is ", Quoted(name), ", which is no table of model ", Quoted(model)));
+  constexpr size_t kMostShown = 8;
+  std::string names;
+  for (size_t i = 0; i < std::min(tables.size(), kMostShown); ++i) {
+    absl::StrAppend(&names, i == 0 ? "" : ", ", Quoted(tables[i].name));
+  }
+  if (tables.size() > kMostShown)
+    absl::StrAppend(&names, " and ", tables.size() - kMostShown, " more");
+  return absl::NotFoundError(absl::StrCat(field, " is ", Quoted(name),
+                                          ", which is no table of model ", Quoted(model),
+                                          "; it has ", names));
 }
 
 absl::StatusOr<std::vector<ShardLayout>> AgreedLayouts(const Members& members,
