@@ -9,7 +9,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/cli/model_text.h"
 #include "client/cli/tensor_io.h"
 #include "sidewarp/status_macros.h"
@@ -19,16 +18,6 @@ namespace {
 
 absl::Status WithHint(const absl::Status& status, std::string_view hint) {
   return {status.code(), absl::StrFormat("%s\n%s", status.message(), hint)};
-}
-
-// A comma may also be part of a path, or of a balanced name.
-std::vector<std::string> AddressesIn(const std::string& text) {
-  std::vector<std::string> addresses = absl::StrSplit(text, ',');
-  const auto is_address = [](const std::string& piece) { return absl::StrContains(piece, ':'); };
-  if (text.starts_with("ipv4:") || text.starts_with("ipv6:") ||
-      !std::ranges::all_of(addresses, is_address))
-    return {text};
-  return addresses;
 }
 
 // From a stream, so that the file may be a pipe.
@@ -70,7 +59,7 @@ absl::StatusOr<Client> Connect(const ServerFlags& server) {
   if (!server.token_file.empty()) {
     SW_ASSIGN_OR_RETURN(options.token, ReadToken(server.token_file));
   }
-  absl::StatusOr<Client> client = Client::Connect(AddressesIn(server.address), options);
+  absl::StatusOr<Client> client = Client::Connect(server.address, options);
   if (client.ok()) return client;
   const absl::Status& failure = client.status();
   if (absl::IsUnauthenticated(failure))

@@ -197,6 +197,18 @@ TEST_F(ReplicasTest, ABalancedNameSpreadsCallsAndSurvivesADeath) {
               StatusIs(StatusCode::kFailedPrecondition, HasSubstr("list of their addresses")));
 }
 
+TEST_F(ReplicasTest, AListMayBeOneStringWithCommas) {
+  const auto list =
+      Client::Connect(absl::StrCat(servers_[0].unix_address(), ",", servers_[1].tcp_address(), ", ",
+                                   servers_[2].unix_address()));
+  SW_ASSERT_OK(list);
+  EXPECT_EQ(list->members().size(), 3);
+  EXPECT_THAT(list->GetStatus().value().unreachable, testing::IsEmpty());
+  const ScratchFolder folder;
+  const std::string one = "unix:" + folder.PathOf("a,b");
+  EXPECT_THAT(Client::Connect(one).status().message(), HasSubstr("no server answers at " + one));
+}
+
 TEST(AddressTest, AListMustMakeSense) {
   EXPECT_THAT(Client::Connect(std::vector<std::string>()).status().message(), HasSubstr("empty"));
   EXPECT_THAT(Client::Connect({"unix:a", "unix:a"}).status().message(), HasSubstr("twice"));

@@ -5,9 +5,11 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cpp/cluster/cluster.h"
 #include "client/cpp/remote/addresses.h"
 #include "client/cpp/remote/credentials.h"
@@ -20,6 +22,17 @@ namespace sidewarp {
 namespace {
 
 using internal::IsBalancedName;
+
+// A comma may also be part of a socket's path, or of a balanced name.
+std::vector<std::string> AddressesIn(const std::string& text) {
+  if (text.starts_with("ipv4:") || text.starts_with("ipv6:")) return {text};
+  std::vector<std::string> addresses = absl::StrSplit(text, ',');
+  const auto has_colon = [](const std::string& piece) { return absl::StrContains(piece, ':'); };
+  if (UnixPathOf(text) && (addresses.size() == 1 || !std::ranges::all_of(addresses, has_colon)))
+    return {text};
+  for (std::string& address : addresses) absl::StripAsciiWhitespace(&address);
+  return addresses;
+}
 
 absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
   if (addresses.empty()) return absl::InvalidArgumentError("the list of addresses is empty");
@@ -94,7 +107,7 @@ Client internal::OpenClient(const std::string& address, const ClientOptions& opt
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
-  return Connect(std::vector<std::string>{address}, options);
+  return Connect(AddressesIn(address), options);
 }
 
 absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses,

@@ -32,8 +32,8 @@ class Router;
 // until it is back.
 class Client {
  public:
-  // `address` is "host:port", "unix:PATH", or a balanced name such as "dns:///name:port". Fails
-  // unless a server answers there.
+  // `address` is "host:port", "unix:PATH", a list of those with commas, or a balanced name such as
+  // "dns:///name:port". Fails unless a server answers there.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
   // Replicas or shards, in the order of the shards. Fails unless at least one answers.
