@@ -216,6 +216,23 @@ TEST(AddressTest, AListMustMakeSense) {
               HasSubstr("one server"));
 }
 
+TEST_F(ReplicasTest, AWrongAddressIsToldHowToBeRight) {
+  const std::string tcp = servers_[0].tcp_address();
+  const std::string path = servers_[0].unix_address().substr(sizeof "unix");
+  servers_[0].Kill();
+  const std::pair<std::string, const char*> mistakes[] = {
+      {path, "needs unix: before it"},
+      {"unix:", "HOST:PORT or unix:PATH"},
+      {tcp + ",", "the address is ''"},
+      {"http://" + tcp, "not a URL"},
+      {"ipv4:" + tcp + ",localhost" + tcp.substr(tcp.rfind(':')), "use dns:///NAME:PORT"},
+      {tcp + "/", "check its host and its port"},
+      {"ipv4:" + tcp, "start its replicas"}};
+  for (const auto& [address, advice] : mistakes) {
+    EXPECT_THAT(Client::Connect(address).status().message(), HasSubstr(advice)) << address;
+  }
+}
+
 TEST(AddressTest, GivesTheHostThatACertificateMustName) {
   EXPECT_EQ(internal::HostOf("dns:///name.test:7410"), "name.test");
   EXPECT_EQ(internal::HostOf("dns://127.0.0.1:53/name.test"), "name.test");

@@ -1,6 +1,8 @@
 // Client::Connect, for one server or many.
 #include "client/cpp/remote/connect.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -10,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cpp/cluster/cluster.h"
 #include "client/cpp/remote/addresses.h"
 #include "client/cpp/remote/credentials.h"
@@ -34,12 +37,26 @@ std::vector<std::string> AddressesIn(const std::string& text) {
   return addresses;
 }
 
+bool HasOnlyIpv4Numbers(std::string_view hosts) {
+  for (const std::string_view host : absl::StrSplit(hosts, ',', absl::SkipEmpty())) {
+    in_addr unused{};
+    if (inet_pton(AF_INET, internal::HostOf(host).c_str(), &unused) != 1) return false;
+  }
+  return true;
+}
+
 absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
   if (addresses.empty()) return absl::InvalidArgumentError("the list of addresses is empty");
   for (const std::string& address : addresses) {
     std::string_view rule;
-    if (address.find(':') == std::string::npos) {
-      rule = "it must be HOST:PORT or unix:PATH";
+    std::string_view hosts = address;
+    if (!absl::StrContains(address, ':') || address == "unix:") {
+      rule = absl::StrContains(address, '/') ? "a socket's path needs unix: before it"
+                                             : "it must be HOST:PORT or unix:PATH";
+    } else if (address.starts_with("http://") || address.starts_with("https://")) {
+      rule = "it must be HOST:PORT, and not a URL";
+    } else if (absl::ConsumePrefix(&hosts, "ipv4:") && !HasOnlyIpv4Numbers(hosts)) {
+      rule = "ipv4: takes numbers, as in ipv4:10.0.0.1:7410; for a name, use dns:///NAME:PORT";
     } else if (std::ranges::count(addresses, address) > 1) {
       rule = "a list must not have it twice";
     } else if (addresses.size() > 1 && IsBalancedName(address)) {
@@ -73,10 +90,11 @@ std::string WhyNoAnswer(const std::string& address, const std::optional<Tls>& tl
                            tls ? "a client certificate that its --tls-client-ca has signed" : "TLS",
                            cause);
   }
-  return absl::StrFormat(
-      "no server answers at %s; start sidewarp-server with --listen %s, or correct the address "
-      "(%s)",
-      address, address, cause);
+  std::string remedy =
+      absl::StrFormat("start sidewarp-server with --listen %s, or correct the address", address);
+  if (IsBalancedName(address)) remedy = "start its replicas, or correct the name";
+  if (says("errors resolving")) remedy = "it does not resolve, so check its host and its port";
+  return absl::StrFormat("no server answers at %s; %s (%s)", address, remedy, cause);
 }
 
 // One that answers is enough, since the others may come.
