@@ -29,19 +29,18 @@ constexpr std::chrono::seconds kUsualPatience(3);
 // Looks at one server again and again.
 class Watcher {
  public:
-  Watcher(std::string address, Client client)
-      : address_(std::move(address)), client_(std::move(client)) {}
+  explicit Watcher(Client client) : client_(std::move(client)) {}
 
   Reading Look(const CallOptions& options) {
     absl::StatusOr<Reading> reading = Ask(options);
     if (reading.ok()) return *std::move(reading);
     earlier_.reset();
-    return {.address = address_, .failure = reading.status()};
+    return {.address = client_.address(), .failure = reading.status()};
   }
 
  private:
   absl::StatusOr<Reading> Ask(const CallOptions& options) {
-    Reading reading = {.address = address_};
+    Reading reading = {.address = client_.address()};
     SW_ASSIGN_OR_RETURN(reading.status, client_.GetStatus(options));
     SW_ASSIGN_OR_RETURN(const std::string text, client_.GetMetrics(options));
     const Clock::time_point now = Clock::now();
@@ -57,7 +56,6 @@ class Watcher {
     return reading;
   }
 
-  std::string address_;
   Client client_;
   std::optional<Scrape> earlier_;
   Clock::time_point earlier_time_;
@@ -95,10 +93,9 @@ absl::Status PrintPage(const Page& page) {
 }  // namespace
 
 absl::Status Top(const ServerFlags& server, const TopFlags& flags) {
-  ServerFlags without_lane = server;
-  without_lane.transport = Transport::kUnary;
-  SW_ASSIGN_OR_RETURN(const Client client, Connect(without_lane));
-  std::vector<Watcher> watchers = {{server.address, client}};
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server, Transport::kUnary));
+  const std::vector<Client> members = client.members();
+  std::vector<Watcher> watchers(members.begin(), members.end());
 
   const std::stop_source quit;
   const CallOptions options = {.timeout = CallOptionsOf(server).timeout.value_or(kUsualPatience),

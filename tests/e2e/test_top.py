@@ -159,6 +159,19 @@ def test_a_pipe_gets_plain_frames_with_names_as_text(start_server):
     assert table(text, "SERVER")[server.address]["CALLS/S"] == "0"
 
 
+def test_each_server_of_a_list_has_its_rows(start_server):
+    alive, dead = start_server(), start_server()
+    dead.stop(signal.SIGKILL)
+    with alive.connect() as sw:
+        sw.put_tables("m", {"t": np.ones((2, 2), np.float32)})
+    arguments = command(f"{dead.address},{alive.address}", "--frames", "1")
+    frame = subprocess.run(arguments, capture_output=True, text=True, timeout=60, check=True).stdout
+    servers = table(frame, "SERVER")
+    assert servers[f"0/{dead.address}"]["UP"] == "DOWN"
+    assert servers[f"1/{alive.address}"]["CALLS/S"] == "0"
+    assert list(table(frame, "MODEL")) == ["1/m"]
+
+
 def test_no_server_at_the_start_is_an_error(tmp_path):
     arguments = command(f"unix:{tmp_path}/none", "--timeout", "0.2")
     done = subprocess.run(arguments, capture_output=True, text=True, timeout=60)
