@@ -32,7 +32,10 @@ absl::StatusOr<Tensor> ReadFileOrList(const std::string& argument, std::string_v
                                       Parse parse) {
   if (argument.find_first_not_of("0123456789+-.eE,[] ") != std::string::npos ||
       argument.find_first_of("0123456789[") == std::string::npos) {
-    return ReadFile(argument);
+    absl::StatusOr<Tensor> file = ReadFile(argument);
+    if (!absl::IsNotFound(file.status()) || argument.ends_with(".npy")) return file;
+    return absl::NotFoundError(
+        absl::StrFormat("'%s' is neither a file nor a list of numbers, such as 7,1,2", argument));
   }
   std::vector<Number> numbers;
   for (const std::string_view item :

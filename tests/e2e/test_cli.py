@@ -181,7 +181,11 @@ def test_attention_takes_packed_sequences(run):
     [
         ("", 2, "Start with `sidewarp status`"),
         ("stats", 2, "`sidewarp --help`"),
+        ("stats", 2, "sidewarp: 'stats' is not one of status, load, "),
         ("bench", 2, "Name a workload"),
+        ("bench lokup", 2, "'lokup' is not one of lookup, attention, decode, ping"),
+        ("status --timeout 5s", 2, "it is 5s, and must be a number without a unit"),
+        ("lookup cli --features item --ids a,b --lengths 2", 1, "nor a list of numbers"),
         ("bench ping --clients 0", 2, "must be from 1 to 1024"),
         ("bench attention --heads 3 --kv-heads 2", 1, "multiple of --kv-heads"),
         ("status --transport fast", 2, "not one of auto|lane|stream|unary"),

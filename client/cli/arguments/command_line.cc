@@ -5,6 +5,8 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/cli/arguments/options.h"
 
 namespace sidewarp::cli {
@@ -17,6 +19,19 @@ using Registry = std::multimap<int, void (*)(CommandLine&)>;
 Registry& Registered() {
   static absl::NoDestructor<Registry> registry;
   return *registry;
+}
+
+// `app` is the last command that was recognised.
+std::string Complaint(const CLI::App& app, const CLI::ParseError& error) {
+  // Groups of options are subcommands without a name.
+  const auto commands =
+      app.get_subcommands([](const CLI::App* sub) { return !sub->get_name().empty(); });
+  const std::vector<std::string> extras = app.remaining();
+  if (commands.empty() || extras.empty() || extras[0].starts_with('-')) {
+    return std::string(absl::StripPrefix(error.what(), app.get_name() + ": "));
+  }
+  const auto name = [](std::string* text, const CLI::App* sub) { *text += sub->get_name(); };
+  return absl::StrFormat("'%s' is not one of %s", extras[0], absl::StrJoin(commands, ", ", name));
 }
 
 }  // namespace
@@ -40,12 +55,13 @@ int CommandLine::Run(int argc, char** argv) {
     return app_.exit(asked_for_help);
   } catch (const CLI::ParseError& error) {
     std::string command = "sidewarp";
-    for (const CLI::App* app = &app_; !app->get_subcommands().empty();) {
+    const CLI::App* app = &app_;
+    while (!app->get_subcommands().empty()) {
       app = app->get_subcommands().front();
       command += " " + app->get_name();
     }
-    absl::FPrintF(stderr, "sidewarp: %s\n`%s --help` describes the arguments.\n", error.what(),
-                  command);
+    absl::FPrintF(stderr, "sidewarp: %s\n`%s --help` describes the arguments.\n",
+                  Complaint(*app, error), command);
     return kBadUsage;
   }
   if (!chosen_) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "sidewarp/requests.h"
@@ -87,7 +88,10 @@ template <class Number>
 CLI::Option* AddNumber(CLI::App& app, const std::string& name, Number& number, double least,
                        double most, const std::string& help) {
   const auto check = [=](const std::string& text) {
-    const double value = std::strtod(text.c_str(), nullptr);
+    char* rest = nullptr;
+    const double value = std::strtod(text.c_str(), &rest);
+    if (absl::ascii_isalpha(*rest))
+      return absl::StrFormat("it is %s, and must be a number without a unit", text);
     if (value >= least && value <= most) return std::string();
     return absl::StrFormat("it is %s, and must be from %.10g to %.10g", text, least, most);
   };
