@@ -16,10 +16,6 @@
 namespace sidewarp::cli {
 namespace {
 
-absl::Status WithHint(const absl::Status& status, std::string_view hint) {
-  return {status.code(), absl::StrFormat("%s\n%s", status.message(), hint)};
-}
-
 // From a stream, so that the file may be a pipe.
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   std::ifstream file(path);
@@ -43,6 +39,10 @@ std::optional<Tls> TlsOf(const ServerFlags& server) {
 }
 
 }  // namespace
+
+absl::Status WithHint(const absl::Status& status, std::string_view hint) {
+  return {status.code(), absl::StrFormat("%s\n%s", status.message(), hint)};
+}
 
 absl::Status WithModelHint(const absl::Status& status) {
   if (!absl::IsNotFound(status)) return status;

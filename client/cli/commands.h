@@ -5,6 +5,7 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "sidewarp/client.h"
@@ -28,6 +29,8 @@ absl::StatusOr<Client> Connect(ServerFlags server, Transport transport);
 CallOptions CallOptionsOf(const ServerFlags& server);
 // Fails if the status of a list leaves servers out.
 absl::Status CheckAllAnswered(const ServerStatus& status);
+// `hint` goes on a line of its own.
+absl::Status WithHint(const absl::Status& status, std::string_view hint);
 // Says how to find a model, if that is what failed.
 absl::Status WithModelHint(const absl::Status& status);
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/model_text.h"
 #include "sidewarp/status_macros.h"
@@ -20,6 +22,41 @@ absl::Status PrintOutcome(std::string_view heading, const absl::StatusOr<ModelSt
 
 absl::StatusOr<ModelStatus> OrModelHint(absl::StatusOr<ModelStatus> model) {
   SW_RETURN_IF_ERROR(WithModelHint(model.status()));
+  return model;
+}
+
+// These are allowed, but seldom what was meant.
+void WarnOfSlips(const std::string& model, const std::vector<TableSpec>& tables,
+                 const LoadFlags& flags) {
+  if (model.ends_with(".npy") || model.ends_with(".safetensors")) {
+    absl::FPrintF(stderr, "'%s' is taken as the model's name, which comes before the files.\n",
+                  model);
+  }
+  if (flags.cache_share && std::ranges::none_of(tables, &TableSpec::in_host_memory)) {
+    absl::FPrintF(stderr, "--cache-share has no effect without --host-tables.\n");
+  }
+  if (flags.spare_keys > 0 && std::ranges::none_of(tables, &TableSpec::keyed)) {
+    absl::FPrintF(stderr, "--spare-keys has no effect, as none of these tables has keys.\n");
+  }
+}
+
+absl::StatusOr<std::vector<TableSource>> OpenFiles(const LoadFlags& flags) {
+  auto sources = OpenTableFiles(flags.files, flags.options.packed);
+  if (!absl::StrContains(sources.status().message(), "is not a safetensors file")) return sources;
+  return WithHint(sources.status(),
+                  "This command loads safetensors and .npy files. The Python client's load_tables "
+                  "also reads text.");
+}
+
+// One shard would otherwise pass for the model, and its export for a backup.
+absl::StatusOr<ModelStatus> WarnIfOnlyAShard(const Client& client,
+                                             absl::StatusOr<ModelStatus> model) {
+  if (model.ok() && model->shard && model->shard->count > std::ssize(client.members())) {
+    absl::FPrintF(
+        stderr,
+        "This is only shard %d of %d. For the whole model, list all its servers in --address.\n",
+        model->shard->index, model->shard->count);
+  }
   return model;
 }
 
@@ -49,9 +86,9 @@ absl::StatusOr<std::vector<TableSpec>> PlanTables(const std::vector<TableSource>
 
 absl::StatusOr<ModelStatus> LoadWithProgress(const ServerFlags& server, const std::string& model,
                                              const LoadFlags& flags) {
-  SW_ASSIGN_OR_RETURN(const std::vector<TableSource> sources,
-                      OpenTableFiles(flags.files, flags.options.packed));
+  SW_ASSIGN_OR_RETURN(const std::vector<TableSource> sources, OpenFiles(flags));
   SW_ASSIGN_OR_RETURN(const std::vector<TableSpec> tables, PlanTables(sources, flags));
+  WarnOfSlips(model, tables, flags);
   SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
   ProgressBar bar;
   LoadOptions options = flags.options;
@@ -63,10 +100,9 @@ absl::StatusOr<ModelStatus> LoadWithProgress(const ServerFlags& server, const st
   return client.StreamTables(model, tables, read, options);
 }
 
-absl::StatusOr<ModelStatus> ExportWithProgress(const ServerFlags& server, const std::string& model,
-                                               const std::string& path,
+absl::StatusOr<ModelStatus> ExportWithProgress(const ServerFlags& server, const Client& client,
+                                               const std::string& model, const std::string& path,
                                                const std::vector<std::string>& tables) {
-  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
   ProgressBar bar;
   return client.ExportModel(
       model, path,
@@ -90,7 +126,9 @@ absl::Status List(const ServerFlags& server) {
 
 absl::Status Describe(const ServerFlags& server, const std::string& model) {
   SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
-  return PrintOutcome("", OrModelHint(client.DescribeModel(model, CallOptionsOf(server))));
+  return PrintOutcome(
+      "",
+      WarnIfOnlyAShard(client, OrModelHint(client.DescribeModel(model, CallOptionsOf(server)))));
 }
 
 absl::Status RollBack(const ServerFlags& server, const std::string& model, int64_t version) {
@@ -101,8 +139,10 @@ absl::Status RollBack(const ServerFlags& server, const std::string& model, int64
 
 absl::Status Export(const ServerFlags& server, const std::string& model, const std::string& path,
                     const std::vector<std::string>& tables) {
-  return PrintOutcome(absl::StrFormat("Wrote %s\n", path),
-                      ExportWithProgress(server, model, path, tables));
+  SW_ASSIGN_OR_RETURN(const Client client, Connect(server));
+  return PrintOutcome(
+      absl::StrFormat("Wrote %s\n", path),
+      WarnIfOnlyAShard(client, ExportWithProgress(server, client, model, path, tables)));
 }
 
 absl::Status Unload(const ServerFlags& server, const std::string& model) {

@@ -191,6 +191,7 @@ def test_attention_takes_packed_sequences(run):
         ("status --transport fast", 2, "not one of auto|lane|stream|unary"),
         ("status --address unix:nobody", 1, "start sidewarp-server with --listen unix:nobody"),
         ("unload absent", 1, "`sidewarp status` lists"),
+        ("load cli words.txt", 1, "load_tables also reads text"),
         ("load cli missing.npy", 1, "missing.npy: No such file"),
         ("load cli x.npy", 1, "x.npy: its shape is [1, 2, 1, 4]; a table has two axes"),
         ("load cli saved.npz", 1, "saved.npz: is a zip archive"),
@@ -216,6 +217,7 @@ def test_errors_say_what_to_do(run, model, tmp_path, arguments, code, words):
     save(huge=TABLE * 1e6)
     np.savez("saved.npz", x=x)
     (tmp_path / "pickled.npy").write_bytes(pickle.dumps(x))
+    (tmp_path / "words.txt").write_text("the 0.1 0.2 0.3\n")
     assert words in run(arguments, fails=code)
 
 

@@ -1,11 +1,14 @@
 """The `sidewarp` command on many servers, and on models that the Python client shares with it."""
 
+import functools
 import signal
+import subprocess
 
 import numpy as np
 import pytest
 import sidewarp
 from support.command import printed, run_command
+from support.server import BIN_DIR
 
 BIG = np.arange(60, dtype=np.float32).reshape(20, 3)
 SMALL = -BIG[:4]
@@ -68,6 +71,26 @@ def test_each_client_reads_what_the_other_has_loaded(run, addresses, shard_by):
         run("export py m.safetensors")
         run(f"load cpp m.safetensors --shard-by {shard_by}")
         assert sw.lookup("cpp", list(tables), ids, lengths=lengths, pooling="none").tolist() == rows
+
+
+def warnings_of(arguments, address):
+    command = [BIN_DIR / "sidewarp", *arguments.split(), "--address", address]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stderr
+
+
+def test_one_shard_does_not_pass_for_the_model(run, addresses):
+    run("load m big.npy")
+    for arguments in ["export m m.safetensors", "describe m"]:
+        assert "only shard 1 of 3" in warnings_of(arguments, addresses[1])
+        assert warnings_of(arguments, ",".join(addresses)) == ""
+
+
+def test_a_load_warns_of_likely_slips(addresses):
+    load = functools.partial(warnings_of, address=addresses[0])
+    assert "'big.npy' is taken as the model's name" in load("load big.npy small.npy")
+    assert "--cache-share has no effect" in load("load m big.npy --cache-share 0.5")
+    assert "--spare-keys has no effect" in load("load m big.npy --spare-keys 5")
+    assert load("load m big.npy --host-tables big --cache-share 0.5") == ""
 
 
 def test_benchmarks_check_their_results_on_a_list(run):
