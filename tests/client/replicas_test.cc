@@ -218,10 +218,8 @@ TEST(AddressTest, AListMustMakeSense) {
 
 TEST_F(ReplicasTest, AWrongAddressIsToldHowToBeRight) {
   const std::string tcp = servers_[0].tcp_address();
-  const std::string path = servers_[0].unix_address().substr(sizeof "unix");
   servers_[0].Kill();
   const std::pair<std::string, const char*> mistakes[] = {
-      {path, "needs unix: before it"},
       {"unix:", "HOST:PORT or unix:PATH"},
       {tcp + ",", "the address is ''"},
       {"http://" + tcp, "not a URL"},

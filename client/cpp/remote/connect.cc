@@ -51,8 +51,7 @@ absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
     std::string_view rule;
     std::string_view hosts = address;
     if (!absl::StrContains(address, ':') || address == "unix:") {
-      rule = absl::StrContains(address, '/') ? "a socket's path needs unix: before it"
-                                             : "it must be HOST:PORT or unix:PATH";
+      rule = "it must be HOST:PORT or unix:PATH";
     } else if (address.starts_with("http://") || address.starts_with("https://")) {
       rule = "it must be HOST:PORT, and not a URL";
     } else if (absl::ConsumePrefix(&hosts, "ipv4:") && !HasOnlyIpv4Numbers(hosts)) {
