@@ -143,6 +143,14 @@ TEST_F(ReplicasTest, AModelIsFoundWhereItIsAndWrittenEverywhere) {
   EXPECT_THAT(values(), Each(2));
   SW_ASSERT_OK(list.RollBackModel("m"));
   EXPECT_THAT(values(), Each(1.5));
+
+  // As a rollback leaves them that fails after the first member.
+  const int64_t newer = list.members()[0].RollBackModel("m").value().version;
+  EXPECT_THAT(values(), ElementsAre(2, 1.5, 1.5));
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    SW_ASSERT_OK(list.RollBackModel("m", newer));
+    EXPECT_THAT(values(), Each(2));
+  }
   SW_ASSERT_OK(list.UnloadModel("m"));
   EXPECT_THAT(list.DescribeModel("m").status(), StatusIs(StatusCode::kNotFound));
 }
@@ -189,11 +197,38 @@ TEST_F(ReplicasTest, ABalancedNameSpreadsCallsAndSurvivesADeath) {
               StatusIs(StatusCode::kFailedPrecondition, HasSubstr("list of their addresses")));
 }
 
+TEST_F(ReplicasTest, AListMayBeOneStringWithCommas) {
+  const auto list =
+      Client::Connect(absl::StrCat(servers_[0].unix_address(), ",", servers_[1].tcp_address(), ", ",
+                                   servers_[2].unix_address()));
+  SW_ASSERT_OK(list);
+  EXPECT_EQ(list->members().size(), 3);
+  EXPECT_THAT(list->GetStatus().value().unreachable, testing::IsEmpty());
+  const ScratchFolder folder;
+  const std::string one = "unix:" + folder.PathOf("a,b");
+  EXPECT_THAT(Client::Connect(one).status().message(), HasSubstr("no server answers at " + one));
+}
+
 TEST(AddressTest, AListMustMakeSense) {
   EXPECT_THAT(Client::Connect(std::vector<std::string>()).status().message(), HasSubstr("empty"));
   EXPECT_THAT(Client::Connect({"unix:a", "unix:a"}).status().message(), HasSubstr("twice"));
   EXPECT_THAT(Client::Connect({"unix:a", "dns:///localhost:1"}).status().message(),
               HasSubstr("one server"));
+}
+
+TEST_F(ReplicasTest, AWrongAddressIsToldHowToBeRight) {
+  const std::string tcp = servers_[0].tcp_address();
+  servers_[0].Kill();
+  const std::pair<std::string, const char*> mistakes[] = {
+      {"unix:", "HOST:PORT or unix:PATH"},
+      {tcp + ",", "the address is ''"},
+      {"http://" + tcp, "not a URL"},
+      {"ipv4:" + tcp + ",localhost" + tcp.substr(tcp.rfind(':')), "use dns:///NAME:PORT"},
+      {tcp + "/", "check its host and its port"},
+      {"ipv4:" + tcp, "start its replicas"}};
+  for (const auto& [address, advice] : mistakes) {
+    EXPECT_THAT(Client::Connect(address).status().message(), HasSubstr(advice)) << address;
+  }
 }
 
 TEST(AddressTest, GivesTheHostThatACertificateMustName) {

@@ -256,6 +256,9 @@ TEST_F(ShardsTest, BadRequestsFailAsOnOneServerAndChangeNothing) {
     ASSERT_FALSE(want.ok());
     EXPECT_EQ(list_.Lookup(request).status().code(), want.code()) << want;
   }
+  LookupRequest misspelt = good;
+  misspelt.features[0] = "bgi";
+  EXPECT_EQ(list_.Lookup(misspelt).status(), one_.Lookup(misspelt).status());
   const UpsertRequest upsert = {
       .model = "m", .table = "big", .ids = Owned(Ints{0, 100}), .rows = dice_.Floats({2, 4})};
   EXPECT_EQ(list_.Upsert(upsert).status().message(), one_.Upsert(upsert).status().message());
@@ -320,6 +323,33 @@ TEST_F(ShardsTest, NoReplyMixesLoads) {
   EXPECT_TRUE(Eventually([&] { return seen == 19; }));
 }
 
+TEST_F(ShardsTest, ALookupMayNameThePreviousVersionAsOnOneServer) {
+  for (const Client& client : {one_, list_}) {
+    SCOPED_TRACE(client.address());
+    LookupRequest pinned = Level();
+    pinned.model_version = PutLevel(client, 1).value().version;
+    EXPECT_FALSE(client.Lookup(pinned).value().superseded);
+
+    SW_ASSERT_OK(PutLevel(client, 2));
+    const absl::StatusOr<LookupResult> old = client.Lookup(pinned);
+    ASSERT_THAT(Values(old), Each(1));
+    EXPECT_EQ(old->model_version, pinned.model_version);
+    EXPECT_TRUE(old->superseded);
+    const auto is_gone = StatusIs(StatusCode::kFailedPrecondition, HasSubstr("version gone"));
+    EXPECT_THAT(client
+                    .Upsert({.model = "level",
+                             .table = "t",
+                             .ids = Owned(std::vector{0}),
+                             .rows = dice_.Floats({1, 1}),
+                             .model_version = pinned.model_version})
+                    .status(),
+                is_gone);
+
+    SW_ASSERT_OK(PutLevel(client, 3));
+    EXPECT_THAT(client.Lookup(pinned).status(), is_gone);
+  }
+}
+
 TEST_F(ShardsTest, AClientFollowsAModelThatChangesItsForm) {
   const Client reader = Client::Connect(Addresses()).value();
   SW_ASSERT_OK(PutLevel(list_, 1));
@@ -338,6 +368,28 @@ TEST_F(ShardsTest, AClientFollowsAModelThatChangesItsForm) {
   EXPECT_THAT(Values(reader.Lookup(Level())), Each(4));
   SW_ASSERT_OK(list_.UnloadModel("level"));
   EXPECT_THAT(reader.Lookup(Level()).status(), StatusIs(StatusCode::kNotFound));
+}
+
+TEST_F(ShardsTest, AWriteIsNotSkippedByTheRowsOfAnOldLoad) {
+  const Client writer = Client::Connect(Addresses()).value();
+  SW_ASSERT_OK(PutLevel(writer, 1));
+  SW_ASSERT_OK(list_.PutTables("level", {{"t", Owned(std::vector<float>(9, 2), {9, 1})}}));
+  const LookupRequest bags = Level({8});
+  UpdateRequest update = {.model = "level",
+                          .features = bags.features,
+                          .ids = bags.ids,
+                          .lengths = bags.lengths,
+                          .on_bad_id = OnBadId::kSkip,
+                          .grads = Owned(std::vector{-1.0F}, {1, 1}),
+                          .optimizer = Optimizer::kSgd,
+                          .lr = 1};
+  EXPECT_EQ(writer.Update(update).value().skipped_ids, 0);
+  EXPECT_THAT(Values(list_.Lookup(bags)), ElementsAre(3));
+
+  update.ids = Owned(std::vector{9});
+  EXPECT_EQ(writer.Update(update).value().skipped_ids, 1);
+  SW_ASSERT_OK(list_.UnloadModel("level"));
+  EXPECT_THAT(writer.Update(update).status(), StatusIs(StatusCode::kNotFound));
 }
 
 TEST_F(ShardsTest, ALoadThatFailsPartWayIsTakenBack) {
@@ -364,6 +416,25 @@ TEST_F(ShardsTest, ALoadThatFailsPartWayIsTakenBack) {
   EXPECT_EQ(PutLevel(list_, 2).value().previous_version, first.version);
   EXPECT_THAT(PutLevel(list_, 3, {.drop_previous = true}).status(),
               StatusIs(StatusCode::kInvalidArgument));
+}
+
+TEST_F(ShardsTest, ARollbackUndoesWhatADeadLoaderLeft) {
+  const ModelStatus first = PutLevel(list_, 1).value();
+  Shard orphan = *first.shard;
+  ++orphan.load;
+  SW_ASSERT_OK(
+      list_.members()[0].PutTables("level", {{"t", dice_.Floats({2, 1})}}, {.shard = orphan}));
+  const UpsertRequest upsert = {.model = "level",
+                                .table = "t",
+                                .ids = Owned(std::vector{0}),
+                                .rows = Owned(std::vector{3.0F}, {1, 1})};
+  EXPECT_THAT(list_.Upsert(upsert).status(),
+              StatusIs(StatusCode::kFailedPrecondition, HasSubstr("roll it back")));
+
+  SW_ASSERT_OK(list_.RollBackModel("level"));
+  EXPECT_EQ(list_.members()[0].DescribeModel("level").value().version, first.version);
+  SW_ASSERT_OK(list_.Upsert(upsert));
+  EXPECT_THAT(Values(list_.Lookup(Level())), ElementsAre(3, 1, 1));
 }
 
 TEST_F(ShardsTest, ADeadShardIsNamedAndReturnsWithItsData) {

@@ -1,13 +1,18 @@
 // Client::Connect, for one server or many.
 #include "client/cpp/remote/connect.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cpp/cluster/cluster.h"
 #include "client/cpp/remote/addresses.h"
 #include "client/cpp/remote/credentials.h"
@@ -21,12 +26,36 @@ namespace {
 
 using internal::IsBalancedName;
 
+// A comma may also be part of a socket's path, or of a balanced name.
+std::vector<std::string> AddressesIn(const std::string& text) {
+  if (text.starts_with("ipv4:") || text.starts_with("ipv6:")) return {text};
+  std::vector<std::string> addresses = absl::StrSplit(text, ',');
+  const auto has_colon = [](const std::string& piece) { return absl::StrContains(piece, ':'); };
+  if (UnixPathOf(text) && (addresses.size() == 1 || !std::ranges::all_of(addresses, has_colon)))
+    return {text};
+  for (std::string& address : addresses) absl::StripAsciiWhitespace(&address);
+  return addresses;
+}
+
+bool HasOnlyIpv4Numbers(std::string_view hosts) {
+  for (const std::string_view host : absl::StrSplit(hosts, ',', absl::SkipEmpty())) {
+    in_addr unused{};
+    if (inet_pton(AF_INET, internal::HostOf(host).c_str(), &unused) != 1) return false;
+  }
+  return true;
+}
+
 absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
   if (addresses.empty()) return absl::InvalidArgumentError("the list of addresses is empty");
   for (const std::string& address : addresses) {
     std::string_view rule;
-    if (address.find(':') == std::string::npos) {
+    std::string_view hosts = address;
+    if (!absl::StrContains(address, ':') || address == "unix:") {
       rule = "it must be HOST:PORT or unix:PATH";
+    } else if (address.starts_with("http://") || address.starts_with("https://")) {
+      rule = "it must be HOST:PORT, and not a URL";
+    } else if (absl::ConsumePrefix(&hosts, "ipv4:") && !HasOnlyIpv4Numbers(hosts)) {
+      rule = "ipv4: takes numbers, as in ipv4:10.0.0.1:7410; for a name, use dns:///NAME:PORT";
     } else if (std::ranges::count(addresses, address) > 1) {
       rule = "a list must not have it twice";
     } else if (addresses.size() > 1 && IsBalancedName(address)) {
@@ -60,10 +89,11 @@ std::string WhyNoAnswer(const std::string& address, const std::optional<Tls>& tl
                            tls ? "a client certificate that its --tls-client-ca has signed" : "TLS",
                            cause);
   }
-  return absl::StrFormat(
-      "no server answers at %s; start sidewarp-server with --listen %s, or correct the address "
-      "(%s)",
-      address, address, cause);
+  std::string remedy =
+      absl::StrFormat("start sidewarp-server with --listen %s, or correct the address", address);
+  if (IsBalancedName(address)) remedy = "start its replicas, or correct the name";
+  if (says("errors resolving")) remedy = "it does not resolve, so check its host and its port";
+  return absl::StrFormat("no server answers at %s; %s (%s)", address, remedy, cause);
 }
 
 // One that answers is enough, since the others may come.
@@ -94,7 +124,7 @@ Client internal::OpenClient(const std::string& address, const ClientOptions& opt
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
-  return Connect(std::vector<std::string>{address}, options);
+  return Connect(AddressesIn(address), options);
 }
 
 absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses,
