@@ -77,7 +77,8 @@ absl::StatusOr<NpyHeader> ReadHeader(const InputFile& file) {
     return file.Error("is a Python pickle, which is never loaded; save the array with numpy.save");
   }
   if (!start.starts_with(kMagic) && start.size() > 8 && start[8] == '{') {
-    return file.Error("seems to be a safetensors file; give it without a table's name");
+    return file.Error(
+        "seems to be a safetensors file; give it without a table's name, and not as *.npy");
   }
   if (!start.starts_with(kMagic)) {
     return file.Error("is not a .npy file; save the array with numpy.save");

@@ -72,10 +72,18 @@ absl::Status CannotListenError(const HostPort& address) {
 
 absl::Status CheckSocketPath(const std::string& path) {
   if (SomeoneListensAt(path)) return CannotListen(path, kTakenAdvice);
-  if (struct stat file{}; lstat(path.c_str(), &file) == 0 && !S_ISSOCK(file.st_mode)) {
-    return CannotListen(path, S_ISDIR(file.st_mode)
-                                  ? "it is a folder; name a socket in it, which the server makes"
-                                  : "a file is in the way; remove it, or give another path");
+  if (struct stat file{}; lstat(path.c_str(), &file) == 0) {
+    if (!S_ISSOCK(file.st_mode)) {
+      return CannotListen(path, S_ISDIR(file.st_mode)
+                                    ? "it is a folder; name a socket in it, which the server makes"
+                                    : "a file is in the way; remove it, or give another path");
+    }
+    // Then nothing tells a live socket from one that was left behind.
+    if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
+      return CannotListen(path,
+                          "a socket that is closed to this user is in the way; remove it if its "
+                          "server has gone, or give another path");
+    }
   }
   const std::filesystem::path folder = std::filesystem::path(path).replace_filename(".");
   if (faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) == 0) return absl::OkStatus();

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import resource
 import signal
 import time
@@ -19,7 +18,7 @@ from support.calls import (
     run_together,
 )
 from support.server import wait_until
-from support.starts import failed_start
+from support.starts import HEEDING_MODES, failed_start
 
 DIM = 32
 
@@ -289,8 +288,6 @@ def test_models_that_fitted_two_devices_fit_them_again(start_server, folder, loa
 
 def test_a_folder_that_is_closed_to_the_server_is_said_to_be(folder):
     folder.mkdir(mode=0)
-    # Root heeds a mode only without these.
-    launcher = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
-    error = failed_start("--data-dir", folder, launcher=launcher if os.geteuid() == 0 else [])
+    error = failed_start("--data-dir", folder, launcher=HEEDING_MODES)
     folder.rmdir()
     assert f"cannot read and write {folder} (Permission denied); change its owner" in error

@@ -19,7 +19,7 @@ from sidewarp.v1 import call_pb2
 from support import raw_rpc
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
 from support.server import BIN_DIR, ROOT, has_amd_gpu, has_gpu, wait_until
-from support.starts import failed_start
+from support.starts import HEEDING_MODES, failed_start
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,16 @@ def test_a_file_in_the_sockets_place_is_left_alone(tmp_path):
     (tmp_path / "s").write_text("precious")
     assert "a file is in the way" in failed_start("--listen", f"unix:{tmp_path}/s")
     assert (tmp_path / "s").read_text() == "precious"
+
+
+def test_a_socket_that_cannot_be_tried_is_left_alone(start_server):
+    server = start_server()
+    (server.folder / "s").chmod(0)
+    error = failed_start("--listen", server.unix_address, launcher=HEEDING_MODES)
+    assert "closed to this user" in error
+    (server.folder / "s").chmod(0o600)
+    with sidewarp.connect(server.unix_address, transport="grpc") as sw:
+        assert sw.status().devices
 
 
 def test_a_socket_needs_a_folder_and_a_name_in_it(tmp_path):

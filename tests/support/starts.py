@@ -1,8 +1,12 @@
 """Starts of the server that must fail."""
 
+import os
 import subprocess
 
 from support.server import BIN_DIR
+
+# A launcher, without which root would heed no file's mode.
+HEEDING_MODES = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
 
 
 def failed_start(*flags, launcher=()):
