@@ -1,5 +1,6 @@
 """What the client says before it has reached any server."""
 
+import gc
 import inspect
 import pickle
 
@@ -7,8 +8,10 @@ import grpc
 import pytest
 import sidewarp
 from sidewarp import Tls
+from sidewarp._grpc.stream import CallStream
 from support.calls import fails_with
 from support.certificates import Certificates
+from support.server import wait_until
 
 
 @pytest.fixture
@@ -38,6 +41,19 @@ def test_bad_arguments_are_named(absent):
 def test_an_absent_server_is_unavailable(absent):
     with sidewarp.connect(absent) as sw, fails_with("UNAVAILABLE"):
         sw.ping()
+
+
+def test_calls_to_an_absent_server_leave_no_streams_behind(absent):
+    def streams():
+        gc.collect()
+        return sum(type(each) is CallStream for each in gc.get_objects())
+
+    with sidewarp.connect(absent, transport="grpc") as sw:
+        before = streams()
+        for _ in range(20):
+            with fails_with("UNAVAILABLE"):
+                sw.submit_lookup("m", ["t"], [0], lengths=[1]).result()
+        wait_until(lambda: streams() <= before + 1)
 
 
 def test_errors_cross_process_boundaries():

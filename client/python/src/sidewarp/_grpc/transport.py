@@ -42,6 +42,7 @@ class GrpcTransport:
         self._lock = threading.Lock()
         self._closed = False
         self._stream: CallStream | None = None
+        self._end_stream: Callable[[], object] = lambda: None
         self._mover: Mover | None = None
 
     def close(self) -> None:
@@ -74,8 +75,9 @@ class GrpcTransport:
     def _open_stream(self) -> CallStream:
         with self._lock:
             if self._stream is None or self._stream.failure is not None:
+                self._end_stream()  # A finalizer keeps its stream until it has run.
                 self._stream = CallStream(self.connection)
-                weakref.finalize(self, self._stream.end)
+                self._end_stream = weakref.finalize(self, self._stream.end)
             return self._stream
 
     def _open_mover(self) -> Mover:
