@@ -1,12 +1,14 @@
 """Upserts and updates: their arithmetic, their order, and sending them again."""
 
 import asyncio
+import threading
 
 import numpy as np
 import pytest
 import sidewarp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sidewarp._embedding.writes import Write
 from support import reference
 from support.calls import (
     assert_same_tables,
@@ -17,6 +19,7 @@ from support.calls import (
     read_rows,
     run_together,
 )
+from support.server import wait_until
 
 ONE_STEP = {
     "features": ["t"],
@@ -201,6 +204,25 @@ def test_writes_give_up_on_a_server_that_stays_away(start_server, transport):
             sw.update("m", **ONE_STEP, retry=0.1)
         with fails_with("DEADLINE_EXCEEDED"):
             sw.upsert("m", "t", [0], [[1]], timeout=0.1)
+
+
+def test_a_write_that_is_cancelled_between_attempts_is_not_sent_again(
+    start_server, transport, monkeypatch
+):
+    paused, resumed = threading.Event(), threading.Event()
+    monkeypatch.setattr(Write, "recover", lambda *_: (paused.set(), resumed.wait(60)))
+    server = start_server()
+    with server.connect(transport) as sw:
+        server.stop()
+        future = sw.submit_upsert("m", "t", [0], [[1]])
+        assert paused.wait(20) and future.cancel()
+        server.start()
+        with server.connect() as other:
+            other.put_tables("m", {"t": [[0]]})
+        wait_until(lambda: not sw.submit_lookup("m", ["t"], [0], lengths=[1]).exception())
+        resumed.set()
+        sw._route._workers.shutdown()  # Waits for the one that has the write.
+        assert column(sw, "m") == [0]
 
 
 def test_kept_ids_that_the_server_has_lost_are_sent_again(sw):

@@ -124,8 +124,9 @@ class Router:
             raise _errors.closed()
         return self._lane
 
-    def run(self, call: Call) -> Any:
-        while True:
+    def run(self, call: Call, future: Future[Any] | None = None) -> Any:
+        """Once `future` has ended, the tensors are the caller's again, so nothing more is sent."""
+        while future is None or not future.done():
             try:
                 if call.stream is None:
                     return self._send(call)
@@ -136,6 +137,7 @@ class Router:
                 if not call.can_recover(error):
                     raise
                 call.recover(error, self.run)
+        return None
 
     def submit(self, call: Call) -> Future[Any]:
         """Never blocks."""
@@ -201,7 +203,7 @@ class Router:
 
     def _run_on_worker(self, call: Call, future: Future[Any]) -> None:
         try:
-            self._workers.submit(settle, future, lambda: self.run(call))
+            self._workers.submit(settle, future, lambda: self.run(call, future))
         except RuntimeError:  # The workers have been shut down.
             with contextlib.suppress(InvalidStateError):
                 future.set_exception(_errors.closed())
