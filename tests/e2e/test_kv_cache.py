@@ -93,6 +93,20 @@ def test_rounding_timing_out_and_torch(sw):
         assert torch.equal(of_torch.export(0, 5, 9)[1], tensors[2][5:9])
 
 
+def test_counters_that_are_tensors_are_read_anew_by_each_step(cpu_sw):
+    q, k, v = random_tokens(0, 4)
+    counter = torch.tensor(0)
+    with open_cache(cpu_sw, layers=2) as kv:
+        for number in range(2):
+            assert_step(
+                kv.attend(counter, q[:1], k, v, q_offset=counter), q[:1], k, v, q_offset=number
+            )
+            counter += 1
+        assert kv.lengths == (4, 4)
+        with fails_with("INVALID_ARGUMENT", "q_offset", "plain numbers"):
+            kv.attend(0, q, q_offset=torch.arange(2))
+
+
 def test_empty_steps(sw):
     q, k, v = tokens = random_tokens(5, 1)
     with open_cache(sw) as kv:

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import sidewarp
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import reference
@@ -136,6 +137,14 @@ def test_a_repeated_feature_list_follows_its_pooling_and_its_model(sw):
         for pooling in ("sum", "sum", "mean", "sum"):
             expected = getattr(table, pooling)(axis=0)
             assert np.array_equal(sw.lookup("repeated", **bags, pooling=pooling)[0], expected)
+
+
+def test_a_padding_id_that_is_a_tensor_is_read_anew_by_each_call(cpu_sw):
+    cpu_sw.put_tables("padded", {"t": [[1], [2]]})
+    padding = torch.tensor(0)
+    for expected in (2, 1):
+        assert cpu_sw.lookup("padded", ["t"], [0, 1], lengths=[2], padding_id=padding) == expected
+        padding += 1
 
 
 def test_without_pooling_each_id_gets_its_row(sw):

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
@@ -85,6 +86,18 @@ def is_torch_dtype(dtype: object) -> bool:
     return module is not None and isinstance(dtype, module.dtype)
 
 
+def plain(value: Any) -> Any:
+    """The number in a tensor of one element. Anything else is left as it is."""
+    is_tensor = isinstance(value, np.ndarray) or is_torch(value)
+    return value.item() if is_tensor and math.prod(value.shape) == 1 else value
+
+
+def refuse_as_keys(*values: object) -> None:
+    """For a cached function. A torch tensor hashes by identity, though `+=` changes its value."""
+    if any(map(is_torch, values)):
+        raise TypeError("a tensor is not a number")
+
+
 @functools.cache
 def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
     """The NumPy type that `dtype`, of the argument `name`, stands for."""
@@ -127,8 +140,8 @@ _borrow = _Borrowed.from_address
 def _read_plain_torch(name: str, tensor: Any) -> Array:
     """As `from_torch`, but past torch's dispatcher, in half the time."""
     try:
-        plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
-        address = plain and tensor.data_ptr()
+        is_plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+        address = is_plain and tensor.data_ptr()
     except RuntimeError:  # It has no storage of its own.
         address = 0
     if not address:

@@ -141,6 +141,8 @@ def lookup(
     if out is not None:
         out = checked_out(out)
         out_dtype = out.dtype if out_dtype is None else out_dtype
+    if padding_id is not None and type(padding_id) is not int:
+        padding_id = _arrays.plain(padding_id)  # A tensor's value can change under the cache.
     try:
         words = pooling if isinstance(pooling, str) else tuple(pooling)
         names, once = tuple(features), tuple(once)  # type: ignore[arg-type]

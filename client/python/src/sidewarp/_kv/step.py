@@ -44,7 +44,7 @@ class Step(PatientCall):
     def begin(
         self, caches: Sequence[Ledger], layer: int, queries: Sequence[int], tokens: Sequence[int]
     ) -> None:
-        self._layer = layer
+        self._layer = layer = layer if type(layer) is int else _arrays.plain(layer)
         self._parts: list[tuple[Ledger, int, int]] = []  # With its length and its new tokens.
         head = bytearray()
         try:
@@ -166,6 +166,7 @@ def _options(
     return_lse: bool,
     return_timing: bool,
 ) -> bytes:
+    _arrays.refuse_as_keys(causal, q_offset, window_left, window_right, scale, softcap)
     return _wire.serialize(
         _Attention,
         causal=bool(causal),
@@ -178,6 +179,15 @@ def _options(
         return_lse=bool(return_lse),
         return_timing=bool(return_timing),
     )
+
+
+def _options_of_tensors(*values: Any) -> bytes:
+    try:
+        return _options(*map(_arrays.plain, values))
+    except TypeError as error:
+        raise _errors.invalid(
+            f"q_offset, window, scale and softcap must be plain numbers: {error}"
+        ) from None
 
 
 def _add_packed(step: Step, name: str, field: int, value: TensorLike) -> Tensor:
@@ -251,14 +261,11 @@ def attend(
         As `Client.attention` does for packed tensors: the lse is [heads, tokens].
     """
     left, right = _attention.window_sides(window)
+    given = causal, q_offset, left, right, scale, softcap, round_mode, return_lse, return_timing
     try:
-        options = _options(
-            causal, q_offset, left, right, scale, softcap, round_mode, return_lse, return_timing
-        )
-    except TypeError as error:
-        raise _errors.invalid(
-            f"q_offset, window, scale and softcap must be plain numbers: {error}"
-        ) from None
+        options = _options(*given)
+    except TypeError:
+        options = _options_of_tensors(*given)
     step = Step(options, timeout, k if q is None else q)
     step.return_timing = return_timing
 
