@@ -262,6 +262,7 @@ def test_bad_input_is_named_and_changes_nothing(sw):
             (lambda: sw.attend([kv, narrow], 1, q, k, v, queries=[1, 2]), "layer is 1"),
             (lambda: sw.attend([kv, kv], 0, q, k, v, queries=[1, 2]), "steps"),
             (lambda: kv.truncate(1.5), "length is 1.5"),
+            (lambda: kv.truncate(None), "length is None"),
             (lambda: open_cache(sw, head_dim=257), "head_dim"),
             (lambda: open_cache(sw, layers="2"), "layers is '2'"),
             (lambda: open_cache(sw, dtype="int32"), "dtype"),
@@ -272,6 +273,7 @@ def test_bad_input_is_named_and_changes_nothing(sw):
                 call()
         for call in (
             lambda: kv.truncate(4),
+            lambda: kv.truncate(-1),
             lambda: kv.export(0, 2, 1),
             lambda: kv.export(1, 0, 1),
         ):

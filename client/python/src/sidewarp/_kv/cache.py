@@ -119,6 +119,8 @@ class KvCache(Handle):
 
         If the server gives no answer this raises, but the tokens count as dropped.
         """
+        if length is None:  # The wire would take it for 0.
+            raise _errors.invalid("length is None; it must be how many tokens to keep")
         ledger = self._ledger
         call = calls.Truncate(ledger, length, None, timeout)
         layers = range(len(ledger.lengths))
@@ -127,7 +129,8 @@ class KvCache(Handle):
             for layer in layers:
                 if not ledger.claim(layer, call):
                     raise busy(layer)
-            if not 0 <= length <= (most := max(ledger.lengths)):
+            most = max(ledger.lengths)
+            if not 0 <= length <= most:
                 message = f"length is {length}; it must be from 0 to the cache's length, {most}"
                 raise _errors.Error(grpc.StatusCode.OUT_OF_RANGE, message)
             counts = True
