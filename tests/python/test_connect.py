@@ -25,6 +25,10 @@ def test_bad_arguments_are_named(absent):
     for nothing in ([], "", [absent, 7], None, "127.0.0.1:0,"):
         with fails_with("INVALID_ARGUMENT", "address", "a list of those"):
             sidewarp.connect(nothing)
+    with fails_with("INVALID_ARGUMENT", f"a socket's is '{absent}'"):
+        sidewarp.connect(absent.removeprefix("unix:"))
+    with fails_with("INVALID_ARGUMENT", "without http://"):
+        sidewarp.connect("http://127.0.0.1:0")
     with fails_with("INVALID_ARGUMENT", "balanced name", "one server"):
         sidewarp.connect([absent, "ipv4:127.0.0.1:0"])
     with fails_with("INVALID_ARGUMENT", "transport", "'tcp'", "'grpc'"):
@@ -39,8 +43,13 @@ def test_bad_arguments_are_named(absent):
 
 
 def test_an_absent_server_is_unavailable(absent):
-    with sidewarp.connect(absent) as sw, fails_with("UNAVAILABLE"):
-        sw.ping()
+    for address in (absent, "127.0.0.1:0"):
+        with sidewarp.connect(address) as sw:
+            for call in (sw.ping, lambda: sw.submit_lookup("m", ["t"], [0], lengths=[1]).result()):
+                with fails_with("UNAVAILABLE", f"no server listens at {address}", "--listen"):
+                    call()
+    with fails_with("UNAVAILABLE", "no server offers a lane", f"--listen {absent},"):
+        sidewarp.connect(absent, transport="shm")
 
 
 def test_calls_to_an_absent_server_leave_no_streams_behind(absent):

@@ -42,6 +42,7 @@ def _addresses(given: object) -> list[str]:
             "balanced name such as 'dns:///host:port'"
         )
     for each in listed:
+        _refuse_misspelling(each)
         if listed.count(each) > 1:
             raise _errors.invalid(f"address has {each!r} twice; a list names each server once")
         if len(listed) > 1 and balanced.is_name(each):
@@ -49,3 +50,15 @@ def _addresses(given: object) -> list[str]:
                 f"address has the balanced name {each!r}; each item of a list must be one server"
             )
     return list(listed)
+
+
+def _refuse_misspelling(address: str) -> None:
+    """gRPC would take these for names of hosts, and report that it cannot resolve them."""
+    if address.startswith(("/", "./", "../")):
+        raise _errors.invalid(f"address is {address!r}; a socket's is 'unix:{address}'")
+    scheme, _, rest = address.partition("://")
+    if scheme in ("http", "https", "grpc", "grpcs", "tcp") and rest:
+        raise _errors.invalid(
+            f"address is {address!r}; it must be 'host:port' without {scheme}://, and TLS is "
+            "turned on by tls="
+        )

@@ -58,6 +58,8 @@ _BALANCED_OPTIONS = (
     # By default a call of more than 256 KiB is not retried.
     ("grpc.per_rpc_retry_buffer_size", _MAX_MESSAGE_BYTES),
 )
+_SIGNS_OF_ABSENCE = ("connection refused", "no such file")
+_SIGNS_OF_HANGING_UP = ("handshake", "closed", "reset", "pipe", "peer", "ssl")
 _METHODS: dict[str, tuple[str, Any]] = {
     "Attention": ("unary_unary", attention_pb2.AttentionResponse),
     "Lookup": ("unary_unary", embedding_pb2.LookupResponse),
@@ -96,13 +98,18 @@ def _channel(endpoint: Endpoint) -> grpc.Channel:
 
 
 def _with_advice(error: _errors.Error, endpoint: Endpoint) -> _errors.Error:
-    """Of a connection that ends as it begins, gRPC says little more than that."""
+    """gRPC says how a connection failed, and not what to do about it."""
     words = error.message.lower()
-    if endpoint.is_unix or "failed to connect" not in words:
+    if "failed to connect" not in words:
         return error
-    if not any(sign in words for sign in ("handshake", "closed", "reset", "pipe", "peer", "ssl")):
+    if any(sign in words for sign in _SIGNS_OF_ABSENCE):
+        advice = (
+            f"no server listens at {endpoint.address}; start sidewarp-server, or connect to the "
+            "address of its --listen"
+        )
+    elif endpoint.is_unix or not any(sign in words for sign in _SIGNS_OF_HANGING_UP):
         return error
-    if not endpoint.uses_tls:
+    elif not endpoint.uses_tls:
         advice = "the server hung up at once; if it uses TLS, connect with tls=sidewarp.Tls(...)"
     else:
         advice = (

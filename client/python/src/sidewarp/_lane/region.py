@@ -78,6 +78,11 @@ class Region:
                 self.memory = mmap.mmap(descriptors[0], welcome.size, flags)
             except TimeoutError:
                 raise _errors.timed_out() from None
+            except (FileNotFoundError, ConnectionRefusedError):
+                raise _errors.unavailable(
+                    f"no server offers a lane at {path}; start sidewarp-server with --listen "
+                    f"unix:{path.removesuffix('.lane')}, or connect with transport='auto'"
+                ) from None
             except OSError as error:
                 raise _errors.unavailable(f"opening the lane at {path}: {error}") from None
         return welcome
