@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support.server import ROOT
+from support.server import ROOT, python_env
 
 SOURCE = ROOT / "client" / "python"
 
@@ -42,6 +42,18 @@ def test_pip_installs_a_working_package_that_leaves_torch_alone(cpu_server, tmp_
     assert (site / f"sidewarp-{server_version}.dist-info").is_dir()
     assert (site / "sidewarp/py.typed").exists()
     assert (site / "sidewarp/v1/tensor_pb2.pyi").exists()
+
+
+@pytest.mark.parametrize(
+    ("module", "packages"), [("torch", "torch"), ("transformers", "torch transformers")]
+)
+def test_a_module_says_which_packages_it_lacks(module, packages):
+    program = f"import sys; sys.modules['torch'] = None; import sidewarp.{module}"
+    command = [sys.executable, "-c", program]
+    result = subprocess.run(command, env=python_env(), capture_output=True, text=True)
+    assert result.stderr.splitlines()[-1] == (
+        f"ModuleNotFoundError: sidewarp.{module} needs torch; run: pip install {packages}"
+    )
 
 
 def test_the_generated_code_is_current():

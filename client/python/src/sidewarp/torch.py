@@ -11,13 +11,15 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch.nn.attention.bias import CausalBias, CausalVariant
-from torch.overrides import TorchFunctionMode
-
-from sidewarp import _errors
+from sidewarp import _errors, _extras
 from sidewarp._client import DEFAULT_ADDRESS, Client, connect
-from sidewarp._embedding.collection import EmbeddingBagCollection
+
+with _extras.importing(__name__, "torch"):
+    import torch
+    from torch.nn.attention.bias import CausalBias, CausalVariant
+    from torch.overrides import TorchFunctionMode
+
+    from sidewarp._embedding.collection import EmbeddingBagCollection
 
 __all__ = ["EmbeddingBagCollection", "scaled_dot_product_attention", "served_by"]
 

@@ -8,13 +8,15 @@ with sidewarp.transformers.SidewarpCache(sw, model.config) as cache:
 
 import functools
 
-import torch
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
-
-from sidewarp import _errors
+from sidewarp import _errors, _extras
 from sidewarp._client import Client
-from sidewarp._transformers_cache import SidewarpCache, implementations, new_tokens_of
+
+with _extras.importing(__name__, "torch", "transformers"):
+    import torch
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import sdpa_mask
+
+    from sidewarp._transformers_cache import SidewarpCache, implementations, new_tokens_of
 
 __all__ = ["SidewarpCache", "register"]
 
