@@ -1,5 +1,7 @@
 """Bad calls get a code and a message that names what is wrong, and do no other harm."""
 
+import datetime
+
 import numpy as np
 import pytest
 from support.calls import assert_same_bits, fails_with, put_random_tables, random_qkv
@@ -39,13 +41,18 @@ BAD_ATTENTION = {
     "out kind": ({"out": [0.0]}, ["out", "list"]),
     "out read-only": ({"out": np.broadcast_to(zeros(), (1, 5, 4, 8))}, ["out", "read-only"]),
     "timeout": ({"timeout": float("nan")}, ["timeout", "nan"]),
+    "timeout kind": ({"timeout": datetime.timedelta(1)}, ["timeout", "timedelta", "seconds"]),
+    "no values": ({"v": None}, ["v is None"]),
 }
 BAD_LOOKUPS = {
     "no features": ({"features": []}, ["features"]),
     "one string": ({"features": "t0"}, ["features", "'t0'", "list"]),
     "a number for a name": ({"features": [0, 1]}, ["features", "(0, 1)"]),
     "float ids": ({"ids": [0.5, 1.0]}, ["ids", "float64", "int64"]),
-    "ids of two axes": ({"ids": [[0], [1]]}, ["ids"]),
+    "ids of two axes": ({"ids": zeros(2, 1, dtype=int)}, ["ids"]),
+    "a list for each bag": ({"ids": [[0, 1], [1]], "lengths": None}, ["ids", "lists", "lengths"]),
+    "words": ({"ids": ["the", "cat"]}, ["ids", "word_keys"]),
+    "a short type name": ({"out_dtype": "bf16"}, ["out_dtype", "bf16", "bfloat16"]),
     "no bounds": ({"lengths": None}, ["lengths", "offsets"]),
     "both bounds": ({"offsets": [0, 1, 2]}, ["lengths", "offsets"]),
     "uneven bags": ({"lengths": [1, 1, 0]}, ["3", "2"]),
@@ -88,6 +95,15 @@ def test_unknown_names_are_not_found(cpu_sw):
         cpu_sw.lookup("bad", ["nothing"], [0], lengths=[1])
     with fails_with("NOT_FOUND", "nowhere"):
         cpu_sw.unload_model("nowhere")
+
+
+def test_paths_and_arrays_are_told_apart(cpu_sw):
+    with fails_with("INVALID_ARGUMENT", "'t'", "load_tables"):
+        cpu_sw.put_tables("bad", {"t": "items.npy"})
+    with fails_with("INVALID_ARGUMENT", "list", "dictionary"):
+        cpu_sw.load_tables("bad", ["users.npy", "items.npy"])
+    with fails_with("INVALID_ARGUMENT", "path is ['t0']"):
+        cpu_sw.export_tables("bad", ["t0"])
 
 
 def test_a_small_call_with_a_giant_result_is_refused(cpu_sw):

@@ -57,6 +57,7 @@ class Role:
     native: tuple[DType, ...]  # Sent as they are.
     converted: tuple[DType, ...] = ()  # Sent as the first native type.
     converted_in_lists: tuple[DType, ...] = ()  # Likewise, where NumPy chose the type.
+    for_strings: str = ""  # What to do instead of passing strings.
 
     @functools.cached_property
     def native_set(self) -> frozenset[DType]:
@@ -105,7 +106,10 @@ def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
     try:
         result: DType = np.dtype(spelling)
     except TypeError:
-        raise _errors.invalid(f"{name} has type {dtype}, which NumPy does not know") from None
+        raise _errors.invalid(
+            f"{name} has type {dtype}, which NumPy does not know; the floats are float32, float16, "
+            "bfloat16 and float8_e4m3fn"
+        ) from None
     return result
 
 
@@ -181,6 +185,10 @@ def to_host(name: str, value: TensorLike, role: Role) -> Array:
     if dtype in role.native:
         return array.astype(dtype)
     if dtype not in converted:
+        if value is None:
+            raise _errors.invalid(f"{name} is None; it must be an array, a tensor or a list")
+        if dtype.kind == "U" and role.for_strings:
+            raise _errors.invalid(f"{name} holds text; {role.for_strings}")
         raise role.refuse(name, dtype)
     with np.errstate(over="ignore"):
         return array.astype(role.native[0])

@@ -14,7 +14,11 @@ _FOREVER_SECONDS = 1e9
 def after(timeout: float | None) -> float | None:
     if timeout is None:
         return None
-    if isinstance(timeout, str) or math.isnan(timeout):
+    try:
+        is_number = not math.isnan(timeout)
+    except TypeError:
+        is_number = False
+    if not is_number:
         raise _errors.invalid(f"timeout is {timeout!r}; it must be a number of seconds, or None")
     return None if timeout > _FOREVER_SECONDS else time.monotonic() + timeout
 

@@ -141,6 +141,11 @@ def add_tensors(call: Call, ids: Any, lengths: Any, offsets: Any, weights: Any) 
     ):
         call.inputs += ((_IDS, ids), (_LENGTHS, lengths))
         return ids.size, lengths.size
+    if type(ids) is list and ids and isinstance(ids[0], list | tuple):
+        raise _errors.invalid(
+            "ids is a list of lists; it must be one axis, with one bag after another, and lengths "
+            "must give the size of each bag"
+        )
     shape = call.add_input("ids", _IDS, unsigned_list(ids), IDS).shape
     count = 0
     if lengths is not None:

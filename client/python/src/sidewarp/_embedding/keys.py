@@ -12,7 +12,11 @@ from sidewarp import _arrays, _errors
 from sidewarp._arrays import Array
 
 # Unsigned keys from 2^63 up keep their bits.
-IDS = _arrays.Role(_arrays.INTEGERS.native, (*_arrays.INTEGERS.converted, np.dtype(np.uint64)))
+IDS = _arrays.Role(
+    _arrays.INTEGERS.native,
+    (*_arrays.INTEGERS.converted, np.dtype(np.uint64)),
+    for_strings="it must hold whole numbers, which sidewarp.word_keys makes of words",
+)
 
 
 def unsigned_list(ids: Any) -> Any:

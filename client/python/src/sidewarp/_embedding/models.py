@@ -133,6 +133,8 @@ class ModelCalls:
         timeout: float | None = None,
     ) -> _results.ModelStatus:
         """Like `get_tables`, streaming into a safetensors file that `load_tables` restores."""
+        if not isinstance(path, str | os.PathLike):
+            raise _errors.invalid(f"path is {path!r:.80}; it must be the path of a file to write")
         with self._target.export(model, _names(tables), _deadlines.after(timeout)) as export:
             export.to_file(Path(path), progress)
             return export.model

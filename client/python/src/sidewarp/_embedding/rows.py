@@ -23,6 +23,7 @@ FLOAT_FORMATS = {
 STORED = _arrays.Role(
     (*FLOAT_FORMATS.values(), _arrays.UINT8),
     converted_in_lists=_arrays.ROWS.converted_in_lists,
+    for_strings="it must hold rows of numbers, and a file's path is for load_tables",
 )
 
 

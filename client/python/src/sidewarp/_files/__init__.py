@@ -60,7 +60,10 @@ def open_tables(
 
 def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise _errors.invalid(f"a path is a {type(path).__name__}; put_tables takes arrays")
+        raise _errors.invalid(
+            f"path is or holds a {type(path).__name__}; it must be a file's path, or a dictionary "
+            "from table names to paths. Arrays are for put_tables"
+        )
     return Path(path)
 
 
