@@ -86,6 +86,17 @@ def test_a_bad_table_is_named(grpc_sw, table, words):
         grpc_sw.put_tables("bad", {"t": table})
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_option_that_applies_to_no_table_is_warned_of(grpc_sw):
+    tables = {"t": [[1.0]], "u": [[2.0]]}
+    with pytest.warns(UserWarning, match="format= applies to no table.*quantize="):
+        grpc_sw.put_tables("unused", tables, format="int8")
+    with pytest.warns(UserWarning, match="capacity= applies to no table.*keys="):
+        grpc_sw.put_tables("unused", tables, capacity=9)
+    status = grpc_sw.put_tables("unused", tables, capacity=9, keys={"u": [7]})
+    assert [table.capacity for table in status.tables] == [0, 9]
+
+
 def test_a_model_that_cannot_fit_is_refused_before_it_is_sent(grpc_sw):
     with fails_with("RESOURCE_EXHAUSTED"):
         grpc_sw.put_tables("huge", {"t": np.broadcast_to(np.float32(0), (2**31 - 1, 1024))})

@@ -43,7 +43,7 @@ class ModelCalls:
         """Serves `tables` as `model`, replacing any of that name all at once.
 
         The options from `quantize` to `cache_rows` take a dictionary by table name, or one value
-        for all the tables to which it can apply.
+        for all the tables to which it can apply. One value of `quantize` or `keys` is for all.
 
         Args:
             tables: By name: [rows, dim] of floats, [rows, bytes] of uint8 that another library has

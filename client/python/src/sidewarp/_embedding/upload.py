@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import numbers
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,13 @@ from sidewarp.v1 import embedding_pb2
 _PIECE_BYTES = 1 << 20
 _TRAINABLE = (None, "float32", "float16", "bfloat16")
 _Request = embedding_pb2.PutTablesRequest
+# The options that only some tables can take.
+_SCOPES = {
+    "format": "uint8 rows that are packed already; quantize= converts floats",
+    "dim": "uint8 rows that are packed already",
+    "capacity": "tables with keys=",
+    "cache_rows": "tables with in_host_memory=True",
+}
 
 
 def stated_options(spec: _results.TableSpec) -> dict[str, Any]:
@@ -72,6 +80,13 @@ class Table:
 
         # An option given for all tables leaves alone those to which it cannot apply.
         is_keyed, in_host_memory = self.keys is not None, options.get("in_host_memory")
+        is_packed = source.dtype == _arrays.UINT8
+        self.takes = {
+            "format": is_packed,
+            "dim": is_packed,
+            "capacity": is_keyed,
+            "cache_rows": in_host_memory,
+        }
         fields = {
             "name": name,
             "rows": count,
@@ -85,7 +100,7 @@ class Table:
         if "quantize" in options:
             fields["store_as"] = _errors.choose("quantize", options["quantize"], rows.FORMATS)
         self.row_bytes = width * source.dtype.itemsize
-        if source.dtype == _arrays.UINT8:
+        if is_packed:
             fields |= self._packed_fields({**common, **source.options, **named})
         elif named.keys() & {"format", "dim"}:
             raise _errors.invalid(
@@ -164,6 +179,9 @@ class Upload:
             for name, value in tables.items()
         ]
         self.size = sum(table.size for table in self.tables)
+        for option, scope in _SCOPES.items():
+            if option in common and not any(table.takes[option] for table in self.tables):
+                warnings.warn(f"{option}= applies to no table: it is for {scope}", stacklevel=3)
 
     def messages(self, head: bytes, advance: Callable[[int], object]) -> Iterator[bytes]:
         """`head` is the first message, less its tables."""
