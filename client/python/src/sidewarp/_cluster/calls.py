@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from sidewarp import _deadlines, _errors
+from sidewarp import _errors
 from sidewarp._call import Call
 from sidewarp._cluster import plans, shard_lookup, shard_writes
 from sidewarp._cluster.bags import Bags
@@ -26,7 +26,6 @@ from sidewarp._lookup import LookupCall
 from sidewarp.v1 import embedding_pb2 as pb
 
 _T = TypeVar("_T")
-_PAUSE_SECONDS = 0.05
 
 
 class _LayoutChanged(Exception):
@@ -153,7 +152,7 @@ class Planner:
                         f"{model!r}: wait for its load to end, or load it again or roll it back"
                     ) from None
             if attempt:
-                yield from plans.one(functools.partial(_pause, call.deadline))
+                yield from plans.one(call.pause)
             yield from self._replace(model, layout, call)
 
     def _write_shards(self, layout: Layout, wanted: int, call: Write) -> Plan[Any]:
@@ -207,10 +206,6 @@ class Planner:
     def _send(self, writes: Mapping[int, Write]) -> Plan[dict[int, Any]]:
         outcomes = yield [(self._members.servers[index].router, it) for index, it in writes.items()]
         return dict(zip(writes, outcomes, strict=True))
-
-
-def _pause(deadline: float | None) -> None:
-    time.sleep(min(_PAUSE_SECONDS, _deadlines.seconds_left(deadline) or _PAUSE_SECONDS))
 
 
 def _unpinned(call: Write) -> Write:

@@ -52,6 +52,10 @@ class Write(Call):
         return now - self._first_failure < self.retry_seconds
 
     def recover(self, error: _errors.Error, run: Callable[[Call], Any]) -> None:
+        self.pause()
+
+    def pause(self) -> None:
+        """Between two attempts."""
         time.sleep(min(_PAUSE_SECONDS, _deadlines.seconds_left(self.deadline) or _PAUSE_SECONDS))
 
 
