@@ -4,32 +4,41 @@ python client/examples/criteo.py --address 127.0.0.1:7410 path/to/criteo_sample.
 
 Each of the 26 categorical columns is a keyed table that starts empty and gains the ids that
 training meets. An empty cell is an empty bag, and an id that was never met counts as one. The model
-is a factorisation machine. The data is Criteo's, under its own terms.
+is a factorisation machine. The data is Criteo's, under its own terms: the train.txt of its Display
+Advertising Challenge, or the 200 lines of it in examples/ of https://github.com/shenweichen/DeepCTR
 """
 
 import argparse
 import csv
+import itertools
+import os
 import sys
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-import numpy.typing as npt
-import sidewarp
+try:
+    import numpy as np
+    import numpy.typing as npt
+    import sidewarp
+except ModuleNotFoundError as error:
+    sys.exit(f"{__doc__}\nIt needs {error.name}; run: pip install ./client/python")
 
 Array: TypeAlias = npt.NDArray[Any]
 Cells: TypeAlias = list[list[int | None]]  # By sample and feature.
 
 MODEL = "criteo"
 FEATURES = [f"C{number}" for number in range(1, 27)]
+COLUMNS = 1 + 13 + len(FEATURES)
 DIM, BATCH, EPOCHS = 8, 50, 5
 
 
-def read_log(path: Path) -> tuple[Array, Cells]:
+def read_log(path: Path, most: int) -> tuple[Array, Cells]:
     """Takes Criteo's own tabs, or commas under a header."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         lines = csv.reader(line.replace("\t", ",") for line in file)
-        rows = [row for row in lines if row and row[0] != "label"]
+        rows = list(itertools.islice((row for row in lines if row and row[0] != "label"), most))
+    if len(rows) < 2 or any(len(row) != COLUMNS for row in rows):
+        raise ValueError(f"it must have two lines or more, each of {COLUMNS} cells")
     cells = [[int(cell, 16) if cell else None for cell in row[-len(FEATURES) :]] for row in rows]
     return np.array([row[0] for row in rows], np.float32), cells
 
@@ -80,12 +89,30 @@ def check_new_samples(sw: sidewarp.Client, cells: Cells) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, help="a label, 13 numbers and 26 ids on each line")
-    parser.add_argument("--address", default="127.0.0.1:7410", help="host:port or unix:PATH")
+    parser.add_argument(
+        "--address",
+        default=os.environ.get("SIDEWARP_ADDRESS") or "127.0.0.1:7410",
+        help="of a running server, host:port or unix:PATH (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--samples",
+        type=int,
+        default=10_000,
+        help="how many to read at most (default: %(default)s)",
+    )
     args = parser.parse_args()
-
-    labels, cells = read_log(args.data)
+    if args.samples < 2:
+        parser.error("--samples must be at least 2: some to learn from, and some to check")
+    try:
+        labels, cells = read_log(args.data, args.samples)
+    except (OSError, ValueError, csv.Error) as error:
+        parser.error(
+            f"{args.data} cannot be read as Criteo's log: {error}; --help says where to get it"
+        )
     empty = sum(sample.count(None) for sample in cells)
     print(f"{len(cells)} samples, {empty} of {len(cells) * len(FEATURES)} cells empty")
     known = len(cells) * 3 // 4
@@ -105,5 +132,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (sidewarp.Error, FileNotFoundError) as error:
+    except sidewarp.Error as error:
         sys.exit(str(error))

@@ -4,13 +4,17 @@ python client/examples/gpt2.py --address 127.0.0.1:7410 "The meaning of life is"
 """
 
 import argparse
+import os
 import sys
 from typing import Any
 
-import sidewarp
-import sidewarp.transformers
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+try:
+    import sidewarp
+    import sidewarp.transformers
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+except ModuleNotFoundError as error:
+    sys.exit(f"{__doc__}\nIt needs {error.name}; run: pip install './client/python[transformers]'")
 
 
 def generate(model: Any, tokenizer: Any, prompt: str, tokens: int, cache: Any = None) -> str:
@@ -26,24 +30,38 @@ def generate(model: Any, tokenizer: Any, prompt: str, tokens: int, cache: Any = 
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("prompt", nargs="?", default="The best way to serve a neural network is")
-    parser.add_argument("--address", default="127.0.0.1:7410", help="host:port or unix:PATH")
+    parser.add_argument(
+        "--address",
+        default=os.environ.get("SIDEWARP_ADDRESS") or "127.0.0.1:7410",
+        help="of a running server, host:port or unix:PATH (default: %(default)s)",
+    )
     parser.add_argument("--model", default="openai-community/gpt2", help="a hub name or a folder")
     parser.add_argument("--tokens", type=int, default=30, help="how many to generate")
     parser.add_argument(
         "--dtype",
         choices=["float32", "float16", "bfloat16"],
         default="float32",
-        help="a server on a GPU needs a 16-bit type, in which rounding may flip a near tie",
+        help="the 16-bit types are faster on a GPU, but their rounding may flip a near tie",
     )
     args = parser.parse_args()
-
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=getattr(torch, args.dtype))
-    texts = {"PyTorch": generate(model, tokenizer, args.prompt, args.tokens)}
+    if not args.prompt or args.tokens < 1:
+        parser.error("the prompt must not be empty, and --tokens must be at least 1")
 
     with sidewarp.connect(args.address) as sw:
+        sw.ping()  # Before a download that may take minutes.
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(args.model)
+            model = AutoModelForCausalLM.from_pretrained(
+                args.model, dtype=getattr(torch, args.dtype)
+            )
+        except (OSError, ValueError) as error:
+            parser.error(f"--model {args.model} cannot be loaded: {error}")
+        texts = {"PyTorch": generate(model, tokenizer, args.prompt, args.tokens)}
+
         model.set_attn_implementation(sidewarp.transformers.register(sw))
         # Each step sends all keys and values so far.
         texts["Attention served"] = generate(model, tokenizer, args.prompt, args.tokens)

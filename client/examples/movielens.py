@@ -9,6 +9,7 @@ The data is GroupLens's, under its own terms: https://grouplens.org/datasets/mov
 import argparse
 import contextlib
 import csv
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,9 +18,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import sidewarp
-import torch
+try:
+    import sidewarp
+    import torch
+except ModuleNotFoundError as error:
+    sys.exit(f"{__doc__}\nIt needs {error.name}; run: pip install './client/python[torch]'")
 
+BUILT_SERVER = Path(__file__).resolve().parent / "../../build/bin/sidewarp-server"
 MODEL = "movielens"
 FEATURES, POOLING = ["user", "movie", "genre"], ["sum", "sum", "mean"]
 DIM, BATCH, EPOCHS, LR, EPS = 32, 1024, 3, 0.05, 1e-8
@@ -156,21 +161,35 @@ def running(command: list[str]) -> Iterator[None]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             if not (server.stdout and server.stdout.readline()):  # It prints a line when ready.
-                sys.exit("the server did not start")
+                sys.exit("the server did not start; it has said why above")
             yield
         finally:
             server.kill()
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, help="the folder with ratings.csv and movies.csv")
-    parser.add_argument("--server", default="build/bin/sidewarp-server", help="the program")
-    parser.add_argument("--devices", default="auto", help="the server's")
+    parser.add_argument(
+        "--server",
+        default=BUILT_SERVER if BUILT_SERVER.exists() else "sidewarp-server",
+        help="the program; by default the one from ./dev build, or else the one on the PATH",
+    )
+    parser.add_argument("--devices", default="auto", help="the server's, such as cpu or cuda:0")
     args = parser.parse_args()
+    if not shutil.which(args.server):
+        parser.error(f"there is no program {args.server}; run ./dev build, or give --server")
+    try:
+        data = read_data(args.data)
+    except (OSError, KeyError, ValueError) as error:
+        parser.error(
+            f"{args.data} is no unpacked MovieLens folder ({type(error).__name__}: {error}); "
+            "--help says where to get one"
+        )
 
     torch.manual_seed(0)
-    data = read_data(args.data)
     held_out, training = torch.randperm(len(data.stars)).tensor_split([len(data.stars) // 10])
     targets = data.stars - data.stars[training].mean()
     movies, ratings = data.movies.unique(return_counts=True)
@@ -197,5 +216,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (sidewarp.Error, FileNotFoundError) as error:
+    except sidewarp.Error as error:
         sys.exit(str(error))

@@ -1,5 +1,6 @@
 """The examples, run as a user runs them, and the real model's tensors on every backend."""
 
+import os
 import re
 import subprocess
 import sys
@@ -16,6 +17,54 @@ def run_example(name, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, env=python_env())
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def refusal(name, *arguments, env=None):
+    command = [sys.executable, ROOT / "client/examples" / name, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, env=python_env() | (env or {}))
+    assert result.returncode and "Traceback" not in result.stderr, result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking", "extra"),
+    [
+        ("criteo.py", "numpy", ""),
+        ("gpt2.py", "torch", "[transformers]"),
+        ("movielens.py", "torch", "[torch]"),
+    ],
+)
+def test_an_example_says_what_to_install(tmp_path, name, lacking, extra):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{lacking!r}] = None")
+    path = os.pathsep.join([str(tmp_path), python_env()["PYTHONPATH"]])
+    text = refusal(name, "--help", env={"PYTHONPATH": path})
+    assert f"python client/examples/{name}" in text
+    assert re.search(rf"pip install '?\./client/python{re.escape(extra)}", text)
+
+
+def test_criteo_explains_a_wrong_file_and_reads_only_the_start_of_a_long_one(cpu_server, tmp_path):
+    log = tmp_path / "log"
+    log.write_text(("1" + "\t" * 13 + "\tab" * 26 + "\n") * 8 + "cut\n")
+    for wrong in (log, tmp_path, tmp_path / "absent"):
+        assert "cannot be read as Criteo's log" in refusal("criteo.py", wrong)
+    output = run_example("criteo.py", log, "--samples", "8", "--address", cpu_server.address)
+    assert output.startswith("8 samples")
+
+
+def test_movielens_explains_a_wrong_folder_or_program(tmp_path):
+    for program, words in [
+        (BIN_DIR / "sidewarp-server", "no unpacked MovieLens folder"),
+        (tmp_path / "absent", "./dev build"),
+    ]:
+        assert words in refusal("movielens.py", tmp_path, "--server", program)
+
+
+def test_gpt2_looks_for_the_server_and_then_for_the_model(cpu_server, tmp_path):
+    for address, words in [
+        (f"unix:{cpu_server.folder}/absent", "no server listens"),
+        (cpu_server.unix_address, "cannot be loaded"),
+    ]:
+        assert words in refusal("gpt2.py", "--model", tmp_path, env={"SIDEWARP_ADDRESS": address})
 
 
 def test_gpt2_generates_the_same_text(start_server):
