@@ -27,6 +27,8 @@ def test_bad_arguments_are_named(absent):
             sidewarp.connect(nothing)
     with fails_with("INVALID_ARGUMENT", f"a socket's is '{absent}'"):
         sidewarp.connect(absent.removeprefix("unix:"))
+    with fails_with("INVALID_ARGUMENT", f"sidewarp.connect('{absent}')"):
+        sidewarp.Client(absent)
     with fails_with("INVALID_ARGUMENT", "without http://"):
         sidewarp.connect("http://127.0.0.1:0")
     with fails_with("INVALID_ARGUMENT", "balanced name", "one server"):

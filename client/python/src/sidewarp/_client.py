@@ -69,6 +69,8 @@ class Client(ModelCalls):
     """
 
     def __init__(self, target: Target) -> None:
+        if not isinstance(target, Target):
+            raise _errors.invalid(f"a Client is made by connect: sidewarp.connect({target!r})")
         super().__init__(target)
         self._route = target.route
 
