@@ -1,5 +1,6 @@
 """What the client says before it has reached any server."""
 
+import gc
 import inspect
 import pickle
 
@@ -7,8 +8,10 @@ import grpc
 import pytest
 import sidewarp
 from sidewarp import Tls
+from sidewarp._grpc.stream import CallStream
 from support.calls import fails_with
 from support.certificates import Certificates
+from support.server import wait_until
 
 
 @pytest.fixture
@@ -22,6 +25,12 @@ def test_bad_arguments_are_named(absent):
     for nothing in ([], "", [absent, 7], None, "127.0.0.1:0,"):
         with fails_with("INVALID_ARGUMENT", "address", "a list of those"):
             sidewarp.connect(nothing)
+    with fails_with("INVALID_ARGUMENT", f"a socket's is '{absent}'"):
+        sidewarp.connect(absent.removeprefix("unix:"))
+    with fails_with("INVALID_ARGUMENT", f"sidewarp.connect('{absent}')"):
+        sidewarp.Client(absent)
+    with fails_with("INVALID_ARGUMENT", "without http://"):
+        sidewarp.connect("http://127.0.0.1:0")
     with fails_with("INVALID_ARGUMENT", "balanced name", "one server"):
         sidewarp.connect([absent, "ipv4:127.0.0.1:0"])
     with fails_with("INVALID_ARGUMENT", "transport", "'tcp'", "'grpc'"):
@@ -36,8 +45,26 @@ def test_bad_arguments_are_named(absent):
 
 
 def test_an_absent_server_is_unavailable(absent):
-    with sidewarp.connect(absent) as sw, fails_with("UNAVAILABLE"):
-        sw.ping()
+    for address in (absent, "127.0.0.1:0"):
+        with sidewarp.connect(address) as sw:
+            for call in (sw.ping, lambda: sw.submit_lookup("m", ["t"], [0], lengths=[1]).result()):
+                with fails_with("UNAVAILABLE", f"no server listens at {address}", "--listen"):
+                    call()
+    with fails_with("UNAVAILABLE", "no server offers a lane", f"--listen {absent},"):
+        sidewarp.connect(absent, transport="shm")
+
+
+def test_calls_to_an_absent_server_leave_no_streams_behind(absent):
+    def streams():
+        gc.collect()
+        return sum(type(each) is CallStream for each in gc.get_objects())
+
+    with sidewarp.connect(absent, transport="grpc") as sw:
+        before = streams()
+        for _ in range(20):
+            with fails_with("UNAVAILABLE"):
+                sw.submit_lookup("m", ["t"], [0], lengths=[1]).result()
+        wait_until(lambda: streams() <= before + 1)
 
 
 def test_errors_cross_process_boundaries():

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
@@ -56,6 +57,7 @@ class Role:
     native: tuple[DType, ...]  # Sent as they are.
     converted: tuple[DType, ...] = ()  # Sent as the first native type.
     converted_in_lists: tuple[DType, ...] = ()  # Likewise, where NumPy chose the type.
+    for_strings: str = ""  # What to do instead of passing strings.
 
     @functools.cached_property
     def native_set(self) -> frozenset[DType]:
@@ -85,6 +87,18 @@ def is_torch_dtype(dtype: object) -> bool:
     return module is not None and isinstance(dtype, module.dtype)
 
 
+def plain(value: Any) -> Any:
+    """The number in a tensor of one element. Anything else is left as it is."""
+    is_tensor = isinstance(value, np.ndarray) or is_torch(value)
+    return value.item() if is_tensor and math.prod(value.shape) == 1 else value
+
+
+def refuse_as_keys(*values: object) -> None:
+    """For a cached function. A torch tensor hashes by identity, though `+=` changes its value."""
+    if any(map(is_torch, values)):
+        raise TypeError("a tensor is not a number")
+
+
 @functools.cache
 def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
     """The NumPy type that `dtype`, of the argument `name`, stands for."""
@@ -92,7 +106,10 @@ def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
     try:
         result: DType = np.dtype(spelling)
     except TypeError:
-        raise _errors.invalid(f"{name} has type {dtype}, which NumPy does not know") from None
+        raise _errors.invalid(
+            f"{name} has type {dtype}, which NumPy does not know; the floats are float32, float16, "
+            "bfloat16 and float8_e4m3fn"
+        ) from None
     return result
 
 
@@ -127,8 +144,8 @@ _borrow = _Borrowed.from_address
 def _read_plain_torch(name: str, tensor: Any) -> Array:
     """As `from_torch`, but past torch's dispatcher, in half the time."""
     try:
-        plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
-        address = plain and tensor.data_ptr()
+        is_plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+        address = is_plain and tensor.data_ptr()
     except RuntimeError:  # It has no storage of its own.
         address = 0
     if not address:
@@ -168,6 +185,10 @@ def to_host(name: str, value: TensorLike, role: Role) -> Array:
     if dtype in role.native:
         return array.astype(dtype)
     if dtype not in converted:
+        if value is None:
+            raise _errors.invalid(f"{name} is None; it must be an array, a tensor or a list")
+        if dtype.kind == "U" and role.for_strings:
+            raise _errors.invalid(f"{name} holds text; {role.for_strings}")
         raise role.refuse(name, dtype)
     with np.errstate(over="ignore"):
         return array.astype(role.native[0])

@@ -43,7 +43,7 @@ class ModelCalls:
         """Serves `tables` as `model`, replacing any of that name all at once.
 
         The options from `quantize` to `cache_rows` take a dictionary by table name, or one value
-        for all the tables to which it can apply.
+        for all the tables to which it can apply. One value of `quantize` or `keys` is for all.
 
         Args:
             tables: By name: [rows, dim] of floats, [rows, bytes] of uint8 that another library has
@@ -133,6 +133,8 @@ class ModelCalls:
         timeout: float | None = None,
     ) -> _results.ModelStatus:
         """Like `get_tables`, streaming into a safetensors file that `load_tables` restores."""
+        if not isinstance(path, str | os.PathLike):
+            raise _errors.invalid(f"path is {path!r:.80}; it must be the path of a file to write")
         with self._target.export(model, _names(tables), _deadlines.after(timeout)) as export:
             export.to_file(Path(path), progress)
             return export.model
