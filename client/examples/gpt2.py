@@ -4,6 +4,7 @@ python client/examples/gpt2.py --address 127.0.0.1:7410 "The meaning of life is"
 """
 
 import argparse
+import inspect
 import os
 import sys
 from typing import Any
@@ -17,11 +18,17 @@ except ModuleNotFoundError as error:
     sys.exit(f"{__doc__}\nIt needs {error.name}; run: pip install './client/python[transformers]'")
 
 
+def with_cache(model: Any, cache: Any) -> dict[str, Any]:
+    """Earlier releases of Transformers have another name for the argument."""
+    is_recent = "cache" in inspect.signature(model.forward).parameters
+    return {"cache" if is_recent else "past_key_values": cache}
+
+
 def generate(model: Any, tokenizer: Any, prompt: str, tokens: int, cache: Any = None) -> str:
     inputs = tokenizer(prompt, return_tensors="pt")
     ids = model.generate(
         **inputs,
-        cache=cache,
+        **with_cache(model, cache),
         max_new_tokens=tokens,
         do_sample=False,
         pad_token_id=tokenizer.eos_token_id,
@@ -70,7 +77,7 @@ def main() -> int:
         with sidewarp.transformers.SidewarpCache(sw, model.config) as cache:
             prompt_ids = tokenizer(args.prompt, return_tensors="pt").input_ids
             if prompt_ids.shape[1] > 1:
-                model(prompt_ids[:, :-1], cache=cache)
+                model(prompt_ids[:, :-1], **with_cache(model, cache))
             with cache.fork() as branch:
                 texts["KV cache served"] = generate(
                     model, tokenizer, args.prompt, args.tokens, cache

@@ -86,11 +86,14 @@ def test_a_file_in_the_sockets_place_is_left_alone(tmp_path):
 
 def test_a_socket_that_cannot_be_tried_is_left_alone(start_server):
     server = start_server()
-    (server.folder / "s").chmod(0)
+    sockets = [path for path in server.folder.iterdir() if path.is_socket()]
+    for path in sockets:
+        path.chmod(0)
     error = failed_start("--listen", server.unix_address, launcher=HEEDING_MODES)
     assert "closed to this user" in error
-    (server.folder / "s").chmod(0o600)
-    with sidewarp.connect(server.unix_address, transport="grpc") as sw:
+    for path in sockets:
+        path.chmod(0o600)
+    with sidewarp.connect(server.unix_address, transport="shm") as sw:
         assert sw.status().devices
 
 

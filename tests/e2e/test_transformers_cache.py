@@ -1,6 +1,7 @@
 """Models generate what they do locally, with their keys and values in Sidewarp."""
 
 import copy
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -26,10 +27,16 @@ def tiny(name, implementation):
     return build(transformers.AutoModelForCausalLM, *DECODERS[name], implementation)
 
 
+def with_cache(cache):
+    """Earlier releases of Transformers have another name for the argument."""
+    is_recent = "cache" in inspect.signature(transformers.LlamaForCausalLM.forward).parameters
+    return {"cache" if is_recent else "past_key_values": cache}
+
+
 def generate(model, inputs, cache=None, **options):
     options = {"max_new_tokens": 4, "do_sample": False, "pad_token_id": 0} | options
     return model.generate(
-        **inputs, cache=cache, output_logits=True, return_dict_in_generate=True, **options
+        **inputs, **with_cache(cache), output_logits=True, return_dict_in_generate=True, **options
     )
 
 
@@ -77,7 +84,7 @@ def test_sixteen_threads_go_on_from_one_prompt(sw):
     prompt = batch(False)["input_ids"][:1]
     inputs = [{"input_ids": torch.cat([prompt, torch.tensor([[n + 3]])], 1)} for n in range(16)]
     with SidewarpCache(sw, model.config) as cache, ThreadPoolExecutor(16) as threads:
-        model(prompt, cache=cache)
+        model(prompt, **with_cache(cache))
         results = list(threads.map(lambda x: generate(model, x, copy.deepcopy(cache)), inputs))
     for own, result in zip(inputs, results, strict=True):
         assert torch.equal(result.sequences, generate(local, own).sequences)
@@ -109,7 +116,7 @@ def test_a_mask_of_the_callers_own(sw):
     model = tiny("grouped heads", sidewarp.transformers.register(sw))
     with SidewarpCache(sw, model.config) as cache:
         parts = [
-            model(ids[:, start:end], mask[:, :, start:end, :end], cache=cache).logits
+            model(ids[:, start:end], mask[:, :, start:end, :end], **with_cache(cache)).logits
             for start, end in [(0, 5), (5, 9)]
         ]
     assert_close(torch.cat(parts, 1), tiny("grouped heads", "eager")(ids, mask).logits)
@@ -119,7 +126,7 @@ def test_a_mask_of_the_callers_own(sw):
 def test_narrower_storage(sw, dtype, tolerance):
     model = tiny("grouped heads", sidewarp.transformers.register(sw))
     with SidewarpCache(sw, model.config, dtype=dtype) as cache:
-        logits = model(**batch(False), cache=cache).logits
+        logits = model(**batch(False), **with_cache(cache)).logits
     expected = tiny("grouped heads", "eager")(**batch(False)).logits
     assert 1e-4 < (logits - expected).norm() / expected.norm() < tolerance
 
@@ -128,10 +135,10 @@ def test_misuse_is_refused(sw):
     model = tiny("grouped heads", "eager")
     with SidewarpCache(sw, model.config) as cache:
         with fails_with("INVALID_ARGUMENT", "'eager'", "register"):
-            model(**batch(True), cache=cache)
+            model(**batch(True), **with_cache(cache))
         model.set_attn_implementation(sidewarp.transformers.register(sw))
-        model(**batch(True), cache=cache)
+        model(**batch(True), **with_cache(cache))
         with fails_with("INVALID_ARGUMENT", "batch has 1"):
-            model(torch.tensor([[3]]), cache=cache)
+            model(torch.tensor([[3]]), **with_cache(cache))
         with fails_with("INVALID_ARGUMENT", "was padding"):
-            model(torch.tensor([[3], [4]]), cache=cache)
+            model(torch.tensor([[3], [4]]), **with_cache(cache))
