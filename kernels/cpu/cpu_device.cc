@@ -4,11 +4,11 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "hwy/contrib/thread_pool/thread_pool.h"
 #include "hwy/targets.h"
 #include "hwy/timer.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/lookup/lookup.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/cpu/update/update.h"
 #include "sidewarp/host_limits.h"
 
@@ -60,7 +60,7 @@ DeviceInfo Describe(int threads) {
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads)
-      : pool_(threads - 1),
+      : pool_(threads),
         info_(Describe(threads)),
         attention_(MakeAttention(pool_)),
         paged_attention_(MakePagedAttention(pool_)),
@@ -86,7 +86,7 @@ class CpuDevice final : public Device {
   RowsKernel& rows() override { return *rows_; }
 
  private:
-  hwy::ThreadPool pool_;
+  ThreadPool pool_;
   const DeviceInfo info_;
   const std::unique_ptr<AttentionKernel> attention_;
   const std::unique_ptr<PagedAttentionKernel> paged_attention_;

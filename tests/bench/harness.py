@@ -72,7 +72,10 @@ class Harness:
 
 
 def _measure_host(run: Callable[[], object]) -> Callable[[], float]:
-    time.sleep(_QUIET_SECONDS)
+    # Not asleep: a scheduler may pack the threads of an idle machine onto one core.
+    quiet = time.perf_counter() + _QUIET_SECONDS
+    while time.perf_counter() < quiet:
+        pass
     start = time.perf_counter()
     run()
     seconds = time.perf_counter() - start

@@ -104,7 +104,7 @@ def host_rows(harness: Harness, row_count: int | None) -> Iterator[Row]:
 
 def _measure(tables: Tables, shape: Shape) -> Iterator[Row]:
     harness = tables.harness
-    rounds = 21 if harness.on_gpu else 5
+    rounds = 21 if harness.on_gpu else 9
     # A set for each launch and its warm-up. Each peer has its own: none warms another.
     draw = functools.partial(id_source(tables, shape), rounds + 1)
     lookup, our_ids = Lookup(tables, shape.batch, shape.bag_ids), draw()

@@ -13,6 +13,7 @@ _BOUND_STYLES = {
     "memory": {"color": "tab:blue", "marker": "o"},
     "overhead": {"color": "tab:green", "marker": "s"},
 }
+_LABEL_DECADES = (0.3, 0.05)  # The width and height of a number in the roofline, roughly.
 _TRANSPORTS = {"lane": "On the lane", "stream": "Over gRPC"}
 
 
@@ -45,13 +46,15 @@ def _roofline(results: Results) -> Figure | None:
     axes.loglog(corners, heights, color="black", label=roof)
     for bound, style in _BOUND_STYLES.items():
         axes.plot([], [], linestyle="", label=f"bound by {bound}", **style)
+    labelled: list[np.ndarray] = []
     for number, (_, work) in enumerate(kernels, 1):
         style = _BOUND_STYLES[ceilings.bound(work)]
         point = intensities[number - 1], work.flops / work.seconds
         axes.scatter(*point, **style)
-        # Neighbours in the list are often neighbours in the picture, so their numbers take turns.
-        offset = (6, -3) if number % 2 else (-16, -3)
-        axes.annotate(number, point, offset, textcoords="offset points", fontsize=7)
+        # In a crowd only the first gets its number. The bars name them all.
+        if all(np.any(np.abs(np.log10(point) - other) > _LABEL_DECADES) for other in labelled):
+            labelled.append(np.log10(point))
+            axes.annotate(number, point, (5, -3), textcoords="offset points", fontsize=7)
         bar = shares.barh(number, 100 * ceilings.share(work), color=style["color"])
         shares.bar_label(bar, fmt="%.0f%%", padding=2, fontsize=8)
     axes.set(xlabel="FLOPs a byte", ylabel="FLOP/s")
@@ -87,7 +90,7 @@ def _ratios(results: Results) -> Figure | None:
     labels = [f"{part}: {row.case} / {row.peer_name}" for part, row in rows]
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
     axes.set(xlabel="How many times better Sidewarp is", ylim=(len(rows) - 0.4, -0.6))
     axes.set_xlim(min(0.5, advantages.min() / 1.5), max(2, advantages.max() * 1.5))
     axes.axvline(1, color="black", linewidth=1)

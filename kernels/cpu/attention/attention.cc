@@ -21,7 +21,6 @@ constexpr double kLeastPooledMultiplyAdds = 2e6;
 constexpr int64_t kLeastPooledAppendElements = int64_t{1} << 18;
 // With more blocks than this for each thread, whole ones keep them all busy.
 constexpr size_t kBlocksToBalance = 4;
-constexpr int64_t kTurnsOfAThread = 64;
 
 // How the two kinds of problem differ.
 const AttentionProblem& StepOf(const AttentionProblem* problem) { return *problem; }
@@ -101,10 +100,10 @@ bool WorthWakingThePool(std::span<const Problem* const> problems) {
 template <class Problem>
 class Attention final : public Kernel<Problem> {
  public:
-  explicit Attention(hwy::ThreadPool& pool)
+  explicit Attention(ThreadPool& pool)
       : pool_(pool),
-        scratch_(std::make_unique_for_overwrite<Scratch[]>(pool.NumWorkers())),
-        parts_left_(kBlocksToBalance * pool.NumWorkers()),
+        scratch_(std::make_unique_for_overwrite<Scratch[]>(pool.size())),
+        parts_left_(kBlocksToBalance * pool.size()),
         results_(std::make_unique_for_overwrite<PartResults[]>(parts_left_.size())) {
     parts_.reserve(parts_left_.size() * KeyParts::kMaxCount);
   }
@@ -123,7 +122,7 @@ class Attention final : public Kernel<Problem> {
     if (pooled && std::cmp_less_equal(blocks.count(), parts_left_.size())) {
       ShareOutParts(blocks);
     } else {
-      ShareOutBlocks(blocks, pooled ? static_cast<int64_t>(pool_.NumWorkers()) : 1);
+      ShareOutBlocks(blocks, pooled);
     }
     return absl::OkStatus();
   }
@@ -141,16 +140,10 @@ class Attention final : public Kernel<Problem> {
     MergeParts(input, results_[worker], scratch_[worker]);
   }
 
-  // In their order, which the pool would not keep. Where they are very many, several at a time.
-  void ShareOutBlocks(const LaunchBlocks<Problem>& blocks, int64_t threads) {
-    const int64_t at_a_time = 1 + blocks.count() / (kTurnsOfAThread * threads);
-    std::atomic<int64_t> next = 0;
-    RunTasks(threads, threads > 1, [&](uint64_t, size_t worker) {
-      for (int64_t first; (first = next.fetch_add(at_a_time)) < blocks.count();) {
-        for (int64_t block = first; block < std::min(first + at_a_time, blocks.count()); ++block) {
-          blocks.With(block, [&](const BlockInput& input) { AttendAlone(input, worker); });
-        }
-      }
+  void ShareOutBlocks(const LaunchBlocks<Problem>& blocks, bool pooled) {
+    pool_.Run(blocks.count(), pooled, [&](size_t block, size_t worker) {
+      blocks.With(static_cast<int64_t>(block),
+                  [&](const BlockInput& input) { AttendAlone(input, worker); });
     });
   }
 
@@ -164,7 +157,7 @@ class Attention final : public Kernel<Problem> {
         for (size_t p = 0; p < parts; ++p) parts_.push_back({block, p});
       });
     }
-    pool_.Run(0, parts_.size(), [&](uint64_t task, size_t worker) {
+    pool_.Run(parts_.size(), /*shared=*/true, [&](size_t task, size_t worker) {
       const Part part = parts_[task];
       blocks.With(part.block, [&](const BlockInput& input) {
         if (PartCount(input) == 1) return AttendWhole(input, scratch_[worker]);
@@ -178,17 +171,11 @@ class Attention final : public Kernel<Problem> {
   void Append(const PagedAttentionProblem& problem) {
     const AttentionProblem& step = problem.step;
     const int64_t elements = step.keys * step.kv_heads * (step.head_dim + step.value_dim);
-    RunTasks(step.keys, elements >= kLeastPooledAppendElements,
-             [&](uint64_t token, size_t) { AppendToken(problem, static_cast<int64_t>(token)); });
+    pool_.Run(step.keys, elements >= kLeastPooledAppendElements,
+              [&](size_t token, size_t) { AppendToken(problem, static_cast<int64_t>(token)); });
   }
 
-  template <class Task>
-  void RunTasks(int64_t count, bool pooled, const Task& task) {
-    if (pooled) return pool_.Run(0, count, task);
-    for (int64_t number = 0; number < count; ++number) task(number, 0);
-  }
-
-  hwy::ThreadPool& pool_;
+  ThreadPool& pool_;
   const std::unique_ptr<Scratch[]> scratch_;      // One for each worker.
   std::vector<std::atomic<size_t>> parts_left_;   // For each block whose parts are shared out.
   const std::unique_ptr<PartResults[]> results_;  // Likewise, or else for each worker.
@@ -197,11 +184,11 @@ class Attention final : public Kernel<Problem> {
 
 }  // namespace
 
-std::unique_ptr<AttentionKernel> MakeAttention(hwy::ThreadPool& pool) {
+std::unique_ptr<AttentionKernel> MakeAttention(ThreadPool& pool) {
   return std::make_unique<Attention<AttentionProblem>>(pool);
 }
 
-std::unique_ptr<PagedAttentionKernel> MakePagedAttention(hwy::ThreadPool& pool) {
+std::unique_ptr<PagedAttentionKernel> MakePagedAttention(ThreadPool& pool) {
   return std::make_unique<Attention<PagedAttentionProblem>>(pool);
 }
 

@@ -4,14 +4,14 @@
 
 #include <memory>
 
-#include "hwy/contrib/thread_pool/thread_pool.h"
 #include "kernels/attention.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/paged_attention.h"
 
 namespace sidewarp::kernels::cpu {
 
-std::unique_ptr<AttentionKernel> MakeAttention(hwy::ThreadPool& pool);
-std::unique_ptr<PagedAttentionKernel> MakePagedAttention(hwy::ThreadPool& pool);
+std::unique_ptr<AttentionKernel> MakeAttention(ThreadPool& pool);
+std::unique_ptr<PagedAttentionKernel> MakePagedAttention(ThreadPool& pool);
 
 }  // namespace sidewarp::kernels::cpu
 

@@ -18,7 +18,7 @@ constexpr int64_t kThreadedCost = 512 << 10;
 
 class CpuLookup final : public LookupKernel {
  public:
-  explicit CpuLookup(hwy::ThreadPool& pool) : pool_(pool), scratch_(pool.NumWorkers()) {}
+  explicit CpuLookup(ThreadPool& pool) : pool_(pool), scratch_(pool.size()) {}
 
   absl::Status Check(const LookupProblem&) const override { return absl::OkStatus(); }
   uint32_t ClassOf(const LookupProblem&) const override { return 0; }
@@ -30,11 +30,8 @@ class CpuLookup final : public LookupKernel {
     int64_t cost = 0;
     for (const LookupProblem* problem : problems) cost += AddRuns(*problem);
 
-    if (cost < kThreadedCost) {
-      for (const BagRun& run : runs_) Pool(run, /*worker=*/0);
-    } else {
-      pool_.Run(0, runs_.size(), [this](uint64_t i, size_t worker) { Pool(runs_[i], worker); });
-    }
+    pool_.Run(runs_.size(), cost >= kThreadedCost,
+              [this](size_t i, size_t worker) { Pool(runs_[i], worker); });
     return absl::OkStatus();
   }
 
@@ -76,14 +73,14 @@ class CpuLookup final : public LookupKernel {
     PoolBags(run, scratch_[worker].data());
   }
 
-  hwy::ThreadPool& pool_;
+  ThreadPool& pool_;
   std::vector<BagRun> runs_;
   std::vector<std::vector<float>> scratch_;  // One for each worker.
 };
 
 }  // namespace
 
-std::unique_ptr<LookupKernel> MakeLookup(hwy::ThreadPool& pool) {
+std::unique_ptr<LookupKernel> MakeLookup(ThreadPool& pool) {
   return std::make_unique<CpuLookup>(pool);
 }
 

@@ -4,12 +4,12 @@
 
 #include <memory>
 
-#include "hwy/contrib/thread_pool/thread_pool.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/lookup.h"
 
 namespace sidewarp::kernels::cpu {
 
-std::unique_ptr<LookupKernel> MakeLookup(hwy::ThreadPool& pool);
+std::unique_ptr<LookupKernel> MakeLookup(ThreadPool& pool);
 
 }  // namespace sidewarp::kernels::cpu
 

@@ -31,7 +31,7 @@ struct StepPiece {
 
 class CpuUpdate final : public UpdateKernel {
  public:
-  explicit CpuUpdate(hwy::ThreadPool& pool) : pool_(pool), floats_(pool.NumWorkers()) {}
+  explicit CpuUpdate(ThreadPool& pool) : pool_(pool), floats_(pool.size()) {}
 
   absl::Status Check(const UpdateProblem& problem) const override {
     return CheckUpdate(problem.lookup);
@@ -61,10 +61,8 @@ class CpuUpdate final : public UpdateKernel {
   }
 
  private:
-  template <class Task>
-  void ForEach(size_t tasks, const UpdateLayout& layout, const Task& task) {
-    if (layout.term_count >= kThreadedTerms) return pool_.Run(0, tasks, task);
-    for (size_t i = 0; i < tasks; ++i) task(i, /*worker=*/0);
+  void ForEach(size_t tasks, const UpdateLayout& layout, ThreadPool::Task task) {
+    pool_.Run(tasks, layout.term_count >= kThreadedTerms, task);
   }
 
   LookupReport Sort(const UpdateProblem& problem, const UpdateLayout& layout) {
@@ -145,13 +143,13 @@ class CpuUpdate final : public UpdateKernel {
     }
   }
 
-  hwy::ThreadPool& pool_;
+  ThreadPool& pool_;
   std::vector<std::vector<float>> floats_;  // One for each worker.
 };
 
 }  // namespace
 
-std::unique_ptr<UpdateKernel> MakeUpdate(hwy::ThreadPool& pool) {
+std::unique_ptr<UpdateKernel> MakeUpdate(ThreadPool& pool) {
   return std::make_unique<CpuUpdate>(pool);
 }
 

@@ -4,14 +4,14 @@
 
 #include <memory>
 
-#include "hwy/contrib/thread_pool/thread_pool.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/table_rows.h"
 #include "kernels/update.h"
 
 namespace sidewarp::kernels::cpu {
 
 // `pool` must outlive the result.
-std::unique_ptr<UpdateKernel> MakeUpdate(hwy::ThreadPool& pool);
+std::unique_ptr<UpdateKernel> MakeUpdate(ThreadPool& pool);
 std::unique_ptr<RowsKernel> MakeRows();
 
 }  // namespace sidewarp::kernels::cpu

@@ -1,0 +1,1 @@
+sidewarp_test(thread_pool_test SANITIZED SOURCES thread_pool_test.cc LIBRARIES sidewarp_cpu_threads)
