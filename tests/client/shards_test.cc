@@ -466,6 +466,10 @@ TEST_F(ShardsTest, ADeadShardIsNamedAndReturnsWithItsData) {
 
   shards_[2].Kill();
   shards_[2].Start();
+  // The shards are now asked what they hold, over gRPC, which is slower to reconnect than a lane.
+  for (int shard = 0; shard < 3; ++shard) {
+    ASSERT_TRUE(Eventually([&] { return list_.members()[shard].GetStatus().ok(); }));
+  }
   EXPECT_THAT(list_.Lookup(Level()).status(),
               StatusIs(StatusCode::kFailedPrecondition,
                        AllOf(HasSubstr("shard 2 of 3"), HasSubstr("--data-dir"))));
