@@ -15,7 +15,7 @@ from sidewarp._arrays import Array
 IDS = _arrays.Role(
     _arrays.INTEGERS.native,
     (*_arrays.INTEGERS.converted, np.dtype(np.uint64)),
-    for_strings="it must hold whole numbers, which sidewarp.word_keys makes of words",
+    for_strings="it must hold whole numbers; sidewarp.word_keys turns words into int64",
 )
 
 
