@@ -35,6 +35,7 @@ struct Shape {
 
   size_t tag_bytes() const { return guests * sizeof *view.guest_tags; }
   size_t entry_bytes() const { return view.set_count * view.set_rows * sizeof(CacheEntry); }
+  size_t bytes() const { return copy_bytes + tag_bytes() + entry_bytes(); }
 
   RowCacheView view;
   int64_t guests = 0;
@@ -54,15 +55,14 @@ absl::Status FillWithZeros(Device& device, std::byte* to, size_t bytes) {
 }  // namespace
 
 size_t RowCache::BytesFor(const TableView& table, int64_t cached_rows) {
-  const Shape shape(table, cached_rows);
-  return shape.copy_bytes + shape.tag_bytes() + shape.entry_bytes();
+  return Shape(table, cached_rows).bytes();
 }
 
 absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(Device& device, const TableView& table,
                                                            int64_t cached_rows) {
   auto cache = std::make_unique<RowCache>();
-  SW_ASSIGN_OR_RETURN(cache->memory_, device.Allocate(BytesFor(table, cached_rows)));
   const Shape shape(table, cached_rows);
+  SW_ASSIGN_OR_RETURN(cache->memory_, device.Allocate(shape.bytes()));
   cache->guest_places_ = shape.guests;
   RowCacheView& view = cache->view_ = shape.view;
   view.copies = cache->memory_.data();

@@ -92,9 +92,7 @@ absl::Status Bags::Place(const Workspace& workspace, const BagsRequest& request,
   problem.ids_in_host_memory = workspace.UsedInHostMemory(ids_);
   if (request.weights) problem.weights = reinterpret_cast<const float*>(workspace.device(weights_));
   problem.report = new (workspace.host(report_)) kernels::LookupReport;
-  SW_RETURN_IF_ERROR(ReadOffsets(request, problem.id_count, offsets));
-  problem.bags_alike = kernels::BagsAreAlike(problem);
-  return absl::OkStatus();
+  return ReadOffsets(request, problem.id_count, offsets);
 }
 
 absl::Status Bags::DescribeBadId(const Workspace& workspace,

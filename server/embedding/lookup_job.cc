@@ -47,6 +47,7 @@ absl::Status LookupJob::Reserve(LookupRequest& request, size_t out_bytes, const 
   SW_RETURN_IF_ERROR(CheckReaches(member, workspace));
   SW_RETURN_IF_ERROR(pool.Reserve(workspace, member, kInPlaceBytes));
   SW_RETURN_IF_ERROR(bags_.Place(workspace, request, problem));
+  problem.bags_alike = kernels::BagsAreAlike(problem);
   problem.out = workspace.device(*out_);
   work = CountWork(*bags_.features(), problem, out_bytes);
   SW_RETURN_IF_ERROR(member.device->lookup().Check(problem));

@@ -1,7 +1,6 @@
 #include "kernels/wave/lookup/upkeep_planner.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "kernels/row_cache.h"
@@ -24,7 +23,6 @@ class Chores {
   }
 
   absl::Status Add(UpkeepPlan plan, int64_t turns) {
-    if (turns == 0) return absl::OkStatus();
     if (arguments_.plan_count == UpkeepArguments::kMaxPlans) SW_RETURN_IF_ERROR(Launch());
     plan.first_block = arguments_.turns;
     arguments_.plans[arguments_.plan_count++] = plan;
@@ -50,46 +48,54 @@ class Chores {
   UpkeepArguments arguments_ = {};
 };
 
-// The ids that a feature has for a table with a cache.
+// For the ids from `first_id` to below `end_id`, which are for `table`.
+UpkeepPlan PlanFor(const LookupProblem& problem, const TableView& table, int64_t first_id = 0,
+                   int64_t end_id = 0) {
+  return {.rows = static_cast<const std::byte*>(table.rows),
+          .row_bytes = table.row_bytes(),
+          .row_count = table.row_count,
+          .cache = table.cache->view(),
+          .keys = table.keys,
+          .ids = static_cast<const std::byte*>(problem.ids) + first_id * SizeOf(problem.id_dtype),
+          .id_count = end_id - first_id,
+          .id_dtype = problem.id_dtype};
+}
+
+absl::Status Sweep(std::span<const LookupProblem* const> problems, Backend& backend,
+                   Stream& stream) {
+  Chores sweeps(Chore::kSweep, backend, stream);
+  for (const LookupProblem* problem : problems) {
+    for (const LookupFeature& feature : problem->features) {
+      const TableView& table = feature.table;
+      const RowCache::Sweep sweep = table.cache ? table.cache->TakeSweep() : RowCache::Sweep();
+      if (sweep.set_count == 0) continue;
+      UpkeepPlan plan = PlanFor(*problem, table);
+      plan.first_set = sweep.first_set;
+      SW_RETURN_IF_ERROR(sweeps.Add(plan, sweep.set_count));
+    }
+  }
+  return sweeps.Launch();
+}
+
+// A feature with ids enough to invite guests.
 struct Use {
   RowCache* cache;
   UpkeepPlan plan;
 };
 
-std::vector<Use> UsesOf(std::span<const LookupProblem* const> problems) {
-  std::vector<Use> uses;
-  for (const LookupProblem* problem : problems) {
-    const int64_t* offsets = problem->host_offsets.data();
-    for (const LookupFeature& feature : problem->features) {
-      const int64_t first_id = *offsets;
-      offsets += feature.BagCount(problem->batch);
-      const TableView& table = feature.table;
-      if (table.cache == nullptr) continue;
-      const auto* const ids = static_cast<const std::byte*>(problem->ids);
-      uses.push_back({table.cache,
-                      {.rows = static_cast<const std::byte*>(table.rows),
-                       .row_bytes = table.row_bytes(),
-                       .row_count = table.row_count,
-                       .cache = table.cache->view(),
-                       .keys = table.keys,
-                       .ids = ids + first_id * SizeOf(problem->id_dtype),
-                       .id_count = *offsets - first_id,
-                       .id_dtype = problem->id_dtype}});
+// Counts the problem's ids towards its caches' next sweeps.
+void CountIds(const LookupProblem& problem, std::vector<Use>& large_uses) {
+  const int64_t* offsets = problem.host_offsets.data();
+  for (const LookupFeature& feature : problem.features) {
+    const int64_t first_id = *offsets;
+    offsets += feature.BagCount(problem.batch);
+    RowCache* const cache = feature.table.cache;
+    if (cache == nullptr) continue;
+    cache->CountIds(*offsets - first_id);
+    if (cache->WantsGuests(*offsets - first_id)) {
+      large_uses.push_back({cache, PlanFor(problem, feature.table, first_id, *offsets)});
     }
   }
-  return uses;
-}
-
-absl::Status Sweep(std::span<Use> uses, Backend& backend, Stream& stream) {
-  Chores sweeps(Chore::kSweep, backend, stream);
-  for (Use& use : uses) {
-    const RowCache::Sweep sweep = use.cache->TakeSweep();
-    use.plan.first_set = sweep.first_set;
-    SW_RETURN_IF_ERROR(sweeps.Add(use.plan, sweep.set_count));
-  }
-  // Only now, or a cache that is named twice could have a set in two sweeps of one launch.
-  for (const Use& use : uses) use.cache->CountIds(use.plan.id_count);
-  return sweeps.Launch();
 }
 
 absl::Status BringGuests(std::span<const Use> uses, Backend& backend, Stream& stream) {
@@ -115,9 +121,10 @@ absl::Status PrepareCaches(std::span<const LookupProblem* const> problems, Backe
                            Stream& stream) {
   static_assert(RowCache::kGuestStep % kTurnGuests == 0);
   static_assert(RowCache::kMostGuests <= kMostTurns * kTurnGuests, "each place must be fetched");
-  std::vector<Use> uses = UsesOf(problems);
-  SW_RETURN_IF_ERROR(Sweep(uses, backend, stream));
-  std::erase_if(uses, [](const Use& use) { return !use.cache->WantsGuests(use.plan.id_count); });
+  SW_RETURN_IF_ERROR(Sweep(problems, backend, stream));
+  // Only now, or a cache that is named twice could have a set in two sweeps of one launch.
+  std::vector<Use> uses;
+  for (const LookupProblem* problem : problems) CountIds(*problem, uses);
   return uses.empty() ? absl::OkStatus() : BringGuests(uses, backend, stream);
 }
 
