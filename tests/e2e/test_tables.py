@@ -182,3 +182,20 @@ def test_a_bad_option_is_named_and_changes_nothing(grpc_sw, table, options, word
     with fails_with("INVALID_ARGUMENT", *words):
         grpc_sw.put_tables("options", {"t": table}, **options)
     assert grpc_sw.describe_model("options") == old
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_large_lookups_of_a_cached_host_table_see_each_write(sw, keyed):
+    """They have ids enough for a GPU to fetch their misses beforehand."""
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((40_000, 4), np.float32)
+    keys = np.arange(len(table)) * (7919 if keyed else 1)
+    options = {"keys": keys} if keyed else {}
+    sw.put_tables("far", {"t": table}, in_host_memory=True, cache_rows=32_768, **options)
+    rows = rng.integers(len(table), size=5000)
+    for _ in range(3):
+        out = sw.lookup("far", ["t"], ids=keys[rows], lengths=np.ones(len(rows), np.int32))
+        np.testing.assert_array_equal(out, table[rows])
+        written = np.unique(rows)[::2]
+        table[written] += 1
+        sw.upsert("far", "t", keys[written], table[written])
