@@ -103,7 +103,8 @@ class _Problem:
     def check(self) -> None:
         """Holds all of `out` to PyTorch's, and some rows of the last head to float64."""
         peer = self.widened().run_pytorch()
-        tolerance = 16 * torch.finfo(peer.dtype).eps
+        # In float8 the weights have four bits, which moves a row by about 3% of its norm.
+        tolerance = 0.2 if self.q.dtype == _FLOAT8 else 16 * torch.finfo(peer.dtype).eps
         errors = (self.out - peer).norm(dim=3) / peer.norm(dim=3)
         if not errors.max() < max(tolerance, 1e-4):
             raise AssertionError(f"a row differs from PyTorch's by {errors.max():.3g} of its norm")
@@ -121,7 +122,11 @@ class _Problem:
         scores = q[queries] @ k.T * q.shape[1] ** -0.5
         if self.causal:
             scores[torch.arange(len(k), device=k.device) > queries[:, None]] = -torch.inf
-        return scores.softmax(dim=1) @ v
+        weights = scores.softmax(dim=1)
+        if self.q.dtype == _FLOAT8 and dtype != torch.float64:
+            unit = weights.amax(dim=1, keepdim=True) / 256
+            weights = (weights / unit).to(_FLOAT8).to(dtype) * unit
+        return weights @ v
 
 
 def rows(harness: Harness) -> Iterator[Row]:
@@ -152,10 +157,17 @@ def _prefill_rows(harness: Harness, peer: SDPBackend, peer_name: str) -> Iterato
 
 
 def _float8_rows(harness: Harness) -> Iterator[Row]:
-    for name, wide in _prefills(harness, _FLOAT8_PREFILLS):
+    def row(name: str, wide: _Problem) -> Row:
         qkv = ((x / _FLOAT8_DESCALE).to(_FLOAT8) for x in (wide.q, wide.k, wide.v))
         narrow = _Problem(*qkv, wide.causal, _FLOAT8_DESCALE)
-        yield _compare(harness, f"fp8 {name}", [narrow], {"our bf16": _launcher(harness, [wide])})
+        return _compare(harness, f"fp8 {name}", [narrow], {"our bf16": _launcher(harness, [wide])})
+
+    for name, wide in _prefills(harness, _FLOAT8_PREFILLS):
+        yield row(name, wide)
+    # The wider the logits spread, the more often the float8 softmax moves its reference.
+    for name, wide in _prefills(harness, [(2, 24, 8192, 128, False)]):
+        q, k = (x * 3**0.5 for x in (wide.q, wide.k))
+        yield row(f"{name}, logits of deviation 3", _Problem(q, k, wide.v, False))
 
 
 def _memory_row(harness: Harness) -> Row:

@@ -104,5 +104,6 @@ def test_mixes_of_options(sw, call):
 @settings(max_examples=12)
 @given(extras=st.sets(st.sampled_from(EXTRAS[:6])), data=st.data())
 def test_float8_prompts(sw, extras, data):
-    """From 256 queries on, Hopper multiplies in float8 and keeps about 14 bits of a score."""
-    check(sw, data.draw(calls(extras | {"float8"}, fewest_queries=256)), lse_error=5e-3)
+    """From 256 queries on, Hopper keeps about 14 bits of a score, and its weights are float8."""
+    call = data.draw(calls(extras | {"float8"}, fewest_queries=256))
+    check(sw, call, lse_error=5e-3, weight_bits=4)

@@ -16,7 +16,15 @@ def _product(matrix, vector, working_type, order):
     return np.cumsum((matrix * vector)[:, ::order], axis=1, dtype=np.float32)[:, -1]
 
 
-def _head(q, k, v, working_type, order, *, position, sides, scale, softcap, mask, slope, sink):
+def _to_bits(x, bits):
+    """Rounds to so many significant bits, whatever the size."""
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.round(fraction * 2.0**bits), exponent - bits)
+
+
+def _head(
+    q, k, v, working_type, order, weight_bits, *, position, sides, scale, softcap, mask, slope, sink
+):
     """One head of one sequence. Each intermediate result is rounded to `working_type`."""
 
     def rounded(x):
@@ -36,7 +44,8 @@ def _head(q, k, v, working_type, order, *, position, sides, scale, softcap, mask
             terms = rounded(np.exp(rounded(logits - top)))
             total = rounded(terms.sum())
             lse[i] = top + np.log(total)
-            out[i] = rounded(_product(v[seen].T, rounded(terms[:-1] / total), working_type, order))
+            weights = _to_bits(rounded(terms[:-1] / total), weight_bits)
+            out[i] = rounded(_product(v[seen].T, weights, working_type, order))
     return out, lse
 
 
@@ -79,6 +88,7 @@ def _batched_attention(
     sinks=None,
     working_type=np.float64,
     order=1,
+    weight_bits=53,
 ):
     batch, heads, queries, dim = q.shape
     keys = k.shape[2]
@@ -96,6 +106,7 @@ def _batched_attention(
             v[b, shared],
             working_type,
             order,
+            weight_bits,
             position=keys - queries if q_offset is None else q_offset,
             sides=(left, min(right, 0) if causal else right),
             scale=1 / np.sqrt(dim) if scale is None else scale,
@@ -107,15 +118,14 @@ def _batched_attention(
     return out, lse
 
 
-def assert_attention(out, lse, q, k, v, *, lse_error=1e-4, **options):
+def assert_attention(out, lse, q, k, v, *, lse_error=1e-4, weight_bits=53, **options):
     """At most twice the error of plain attention in the output's type, plus one last place."""
     assert out.dtype == (BFLOAT16 if q.dtype == FLOAT8 else q.dtype)
     exact, exact_lse = attention(q, k, v, **options)
     # Over few rows, one order of float32 sums can be so lucky that the other would fail against it.
     orders = (1, -1) if out.dtype == np.float32 else (1,)
-    plain = np.array(
-        [attention(q, k, v, **options, working_type=out.dtype, order=o)[0] for o in orders]
-    )
+    options |= {"working_type": out.dtype, "weight_bits": weight_bits}
+    plain = np.array([attention(q, k, v, **options, order=o)[0] for o in orders])
     last_place = float(ml_dtypes.finfo(out.dtype).eps) * np.abs(exact).max(initial=0)
     allowed = 2 * np.abs(plain - exact).max(initial=0) + last_place
     np.testing.assert_allclose(out.astype(np.float64), exact, rtol=0, atol=allowed, strict=True)

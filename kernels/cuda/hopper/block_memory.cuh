@@ -27,8 +27,16 @@ struct alignas(1024) SharedTile {
     }
   }
 
+  // Stores one of the map's boxes from each panel that the first kRowBytes of a row reach.
+  template <int kRowBytes>
+  SW_DEVICE void Store(const CUtensorMap& map, TensorOrigin origin, int row) {
+#pragma unroll
+    for (int panel = 0; panel < kRowBytes / kSwizzleBytes; ++panel) {
+      StoreBox(Row(panel, row), map, panel * kSwizzleBytes, origin);
+    }
+  }
+
   SW_DEVICE std::byte* Row(int panel, int row) { return panels[panel][row]; }
-  SW_DEVICE const std::byte* Row(int panel, int row) const { return panels[panel][row]; }
 
   // The operand that starts at `row`, a multiple of 8, and `byte`, a multiple of kProductBytes.
   SW_DEVICE MatrixDescriptor Operand(int row, int byte) const {
@@ -41,7 +49,7 @@ struct alignas(1024) SharedTile {
     return row * kSwizzleBytes + (piece ^ row % 8) * 16;
   }
 
-  // This lane's address for a StoreMatrices of the 16 rows from `row` on, at their start.
+  // This lane's address for the four matrices of the 16 rows from `row` on, at their start.
   SW_DEVICE uint32_t LaneAddress(int row) const {
     return SharedAddress(panels) + row * kSwizzleBytes + PieceOffset(Lane() % 16, Lane() / 16);
   }
@@ -106,13 +114,28 @@ struct Assignment {
 // warp is done with i - 4, so four slots need no barrier for release.
 inline constexpr int kAssignmentSlots = 4;
 
-inline constexpr int kWideningWarps = 2;
+inline constexpr int kTransposingWarps = 2;
+
+// A warp's weighted sums of values in float32, over the runs of keys that it has finished.
+template <int kDim>
+union Carry {
+  float4 sums[kDim / 8][kWarpThreads];
+  SharedTile<kWarpQueries, kDim * kOutputBytes> output;  // After the last run.
+};
+
+// What goes with the sums of a quad's two rows.
+struct CarriedRows {
+  float references[2];
+  float weight_sums[2];
+  float totals[2];  // Of the true weights.
+};
 
 template <Tiling kTiling>
 struct BlockMemory {
   static constexpr int kKeyBytes = kTiling.head_dim * kTiling.element_bytes;
   static constexpr int kValueBytes = kTiling.value_dim * kTiling.element_bytes;
   static constexpr int kConsumerWarps = kTiling.consumers * kGroupWarps;
+  static constexpr int kCarryingWarps = kTiling.float8() ? kConsumerWarps : 0;
 
   SW_DEVICE void InitBarriers() {
     for (int group = 0; group < kTiling.consumers; ++group) {
@@ -123,7 +146,8 @@ struct BlockMemory {
     }
     for (TileBarriers& barriers : step_barriers) barriers.Init(kConsumerWarps);
     if constexpr (kTiling.float8()) {
-      for (Barrier& barrier : widened) barrier.Init(kWideningWarps);
+      for (Barrier& barrier : transposed) barrier.Init(kTransposingWarps);
+      for (uint32_t& four : ones) four = 0x38383838;
     }
     for (Barrier& barrier : assigned) barrier.Init(1);
     work_wanted.Init(1);
@@ -142,13 +166,14 @@ struct BlockMemory {
   // A stage holds what one step reads: a tile of keys, and the values of the tile before.
   SharedTile<kTiling.tile_keys, kKeyBytes> keys[kTiling.stages];
   SharedTile<kTiling.tile_keys, kValueBytes> values[kTiling.stages];
-  std::array<SharedTile<kTiling.tile_keys, 2 * kValueBytes>, kTiling.float8() ? kTiling.stages : 0>
-      wide_values;
+  std::array<Carry<kTiling.value_dim>, kCarryingWarps> carries;
+  std::array<uint32_t, kTiling.float8() ? 32 : 0> ones;  // Eight rows of 16, in e4m3.
+  std::array<CarriedRows, kCarryingWarps * kWarpThreads / 4> carried_rows;
   Assignment assignments[kAssignmentSlots];
   TileBarriers query_barriers[kTiling.consumers][kTiling.query_stages];
   Barrier output_written[kTiling.consumers][kTiling.query_stages];  // Over the queries.
   TileBarriers step_barriers[kTiling.stages];
-  Barrier widened[kTiling.stages];  // For float8, between loading and use.
+  Barrier transposed[kTiling.stages];  // For float8, between loading and use.
   Barrier assigned[kAssignmentSlots];
   Barrier work_wanted;  // One phase for each assignment, as it nears its end.
 };

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "kernels/cuda/hopper/consumer.cuh"
+#include "kernels/cuda/hopper/float8_consumer.cuh"
 #include "kernels/cuda/hopper/kernel.h"
 #include "kernels/cuda/hopper/producer.cuh"
 
@@ -34,7 +35,11 @@ __global__ void __launch_bounds__(ThreadsOf(kTilings[kIndex]), 1)
     Produce(launch, memory, warp);
   } else {
     GrowRegisters<kTiling.consumers == 2 ? 232 : 160>();
-    Consumer<Element, kTiling>(memory, warp - kGroupWarps).Run();
+    if constexpr (kTiling.float8()) {
+      Float8Consumer<kTiling>(memory, warp - kGroupWarps).Run();
+    } else {
+      Consumer<Element, kTiling>(memory, warp - kGroupWarps).Run();
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "kernels/cuda/hopper/block_memory.cuh"
-#include "kernels/cuda/hopper/widen.cuh"
+#include "kernels/cuda/hopper/transpose.cuh"
 
 namespace sidewarp::kernels::cuda::hopper {
 
@@ -200,10 +200,7 @@ SW_DEVICE void StoreOutputs(BlockMemory<kTiling>& memory) {
       const int rows = min(queries - group * kGroupQueries, kGroupQueries);
 #pragma unroll 1
       for (int row = 0; row < rows; row += kWarpQueries, origin.token += kWarpQueries) {
-#pragma unroll
-        for (int panel = 0; panel < kTiling.value_dim * kOutputBytes / kSwizzleBytes; ++panel) {
-          StoreBox(tile.Row(panel, row), map, panel * kSwizzleBytes, origin);
-        }
+        tile.template Store<kTiling.value_dim * kOutputBytes>(map, origin, row);
       }
       WaitForStoreReads();
       memory.query_barriers[group][stage].released.Arrive();
@@ -218,7 +215,7 @@ SW_DEVICE void Produce(const LaunchParameters& launch, BlockMemory<kTiling>& mem
   } else if (warp == 1 && !launch.paged) {
     if (ElectLane()) LoadSteps(memory);
   } else if constexpr (kTiling.float8()) {
-    WidenValues(memory, warp - (kGroupWarps - kWideningWarps));
+    TransposeValues(memory, warp - (kGroupWarps - kTransposingWarps));
   } else if (warp == 2) {
     if (kTiling.stages_output() && ElectLane()) StoreOutputs(memory);
   } else if (launch.paged) {

@@ -153,6 +153,14 @@ SW_DEVICE void StoreMatrices(const uint32_t (&from)[4], uint32_t address) {
                : "memory");
 }
 
+// Likewise, each of them transposed.
+SW_DEVICE void LoadTransposed(uint32_t (&to)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address)
+               : "memory");
+}
+
 SW_DEVICE float Exp2(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
@@ -178,14 +186,11 @@ SW_DEVICE uint32_t PackPair(float low, float high) {
   return pair;
 }
 
-// Four float8 e4m3 as float16, which is exact.
-SW_DEVICE uint2 WidenQuad(uint32_t quad) {
-  uint2 pairs;
-  asm("{.reg .b16 low, high; mov.b32 {low, high}, %2;"
-      " cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high;}"
-      : "=r"(pairs.x), "=r"(pairs.y)
-      : "r"(quad));
-  return pairs;
+// Likewise to float16, but makes negative numbers 0. A NaN becomes 0x7FFF.
+SW_DEVICE uint32_t PackPositive(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

@@ -49,23 +49,8 @@ class Softmax {
   // must be multiplied by `corrections`.
   template <int kKeys>
   SW_DEVICE void MoveReference(Fragment<kKeys>& scores, float (&corrections)[kThreadRows]) {
-    float base[kThreadRows];
-#pragma unroll
-    for (int row = 0; row < kThreadRows; ++row) {
-      const float reference = fmaxf(reference_[row], scores.RowMax(row));
-      base[row] = reference == -INFINITY ? 0 : reference;
-      corrections[row] = Exp2((reference_[row] - base[row]) * log2_unit_);
-      total_[row] *= corrections[row];
-      reference_[row] = reference;
-      offset_[row] = -base[row] * log2_unit_;
-    }
-    // Until all rows have a reference of modest size, it is subtracted here, exactly.
-    const float largest = fmaxf(fabsf(reference_[0]), fabsf(reference_[1]));
-    settled_ = __all_sync(kAllLanes, largest * log2_unit_ <= kMaxOffset);
-    if (!settled_) {
-      scores.ForEach([&](float& score, int row, int) { score -= base[row]; });
-      offset_[0] = offset_[1] = 0;
-    }
+    MoveReferenceTo(scores, corrections,
+                    [](float reference, float highest) { return fmaxf(reference, highest); });
   }
 
   // Fails, in all lanes, if a weight is too large. It cannot fail right after MoveReference.
@@ -92,7 +77,30 @@ class Softmax {
             .sums = {QuadSum(total_[0]), QuadSum(total_[1])}};
   }
 
- private:
+ protected:
+  // Makes each row's reference choose(reference, highest score), which is at least that score.
+  template <int kKeys, class Choose>
+  SW_DEVICE void MoveReferenceTo(Fragment<kKeys>& scores, float (&corrections)[kThreadRows],
+                                 Choose choose) {
+    float base[kThreadRows];
+#pragma unroll
+    for (int row = 0; row < kThreadRows; ++row) {
+      const float reference = choose(reference_[row], scores.RowMax(row));
+      base[row] = reference == -INFINITY ? 0 : reference;
+      corrections[row] = Exp2((reference_[row] - base[row]) * log2_unit_);
+      total_[row] *= corrections[row];
+      reference_[row] = reference;
+      offset_[row] = -base[row] * log2_unit_;
+    }
+    // Until all rows have a reference of modest size, it is subtracted here, exactly.
+    const float largest = fmaxf(fabsf(reference_[0]), fabsf(reference_[1]));
+    settled_ = __all_sync(kAllLanes, largest * log2_unit_ <= kMaxOffset);
+    if (!settled_) {
+      scores.ForEach([&](float& score, int row, int) { score -= base[row]; });
+      offset_[0] = offset_[1] = 0;
+    }
+  }
+
   static constexpr float kMaxWeight = 1024;  // Well within float16.
   // Above this, an offset's own rounding error would show in the weights.
   static constexpr float kMaxOffset = 1024;

@@ -25,7 +25,7 @@ struct Tiling {
 
   constexpr bool float8() const { return element_bytes == 1; }
   // Whether a tile of queries later hands the output to the copy engine.
-  constexpr bool stages_output() const { return query_stages > 1 && !float8(); }
+  constexpr bool stages_output() const { return query_stages > 1; }
   constexpr int tile_queries() const { return consumers * kGroupQueries; }
 };
 
@@ -66,15 +66,15 @@ inline constexpr std::array kTilings = {
            .value_dim = 64,
            .consumers = 3,
            .tile_keys = 128,
-           .stages = 3,
-           .query_stages = 2},
+           .stages = 4,
+           .query_stages = 1},
     Tiling{.element_bytes = 1,
            .head_dim = 128,
            .value_dim = 128,
            .consumers = 3,
-           .tile_keys = 80,
-           .stages = 3,
-           .query_stages = 2},
+           .tile_keys = 96,
+           .stages = 4,
+           .query_stages = 1},
     Tiling{.element_bytes = 1,
            .head_dim = 192,
            .value_dim = 128,
@@ -86,9 +86,9 @@ inline constexpr std::array kTilings = {
            .head_dim = 256,
            .value_dim = 256,
            .consumers = 2,
-           .tile_keys = 80,
+           .tile_keys = 64,
            .stages = 2,
-           .query_stages = 2},
+           .query_stages = 1},
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

@@ -9,12 +9,19 @@ namespace sidewarp::kernels::cuda::hopper {
 // K is this many bytes of elements.
 inline constexpr int kProductBytes = 32;
 
-// Describes an operand in shared memory, in 128-byte rows with the 128-byte swizzle.
+// Describes an operand in shared memory, by default in 128-byte rows with the 128-byte swizzle.
 class MatrixDescriptor {
  public:
   // `panel_bytes` lie between one panel and the next.
   SW_DEVICE MatrixDescriptor(uint32_t address, uint32_t panel_bytes)
       : low_((address >> 4) + (panel_bytes >> 4 << 16)) {}
+
+  // Without the swizzle, rows have 16 bytes. The next 16 of each lie `panel_bytes` further on.
+  SW_DEVICE static MatrixDescriptor Unswizzled(uint32_t address, uint32_t panel_bytes) {
+    MatrixDescriptor descriptor(address, panel_bytes);
+    descriptor.high_ = 8 * 16 >> 4;
+    return descriptor;
+  }
 
   SW_DEVICE MatrixDescriptor operator+(uint32_t bytes) const {
     MatrixDescriptor moved = *this;
@@ -23,15 +30,16 @@ class MatrixDescriptor {
   }
 
   SW_DEVICE uint64_t bits() const {
-    constexpr uint32_t kEightRows = 1024 >> 4;
-    constexpr uint32_t kSwizzle128 = 1 << 30;
     uint64_t bits;
-    asm("mov.b64 %0, {%1, %2};" : "=l"(bits) : "r"(low_), "n"(kSwizzle128 | kEightRows));
+    asm("mov.b64 %0, {%1, %2};" : "=l"(bits) : "r"(low_), "r"(high_));
     return bits;
   }
 
  private:
+  static constexpr uint32_t kSwizzle128 = 1 << 30;
+
   uint32_t low_;
+  uint32_t high_ = kSwizzle128 | 8 * 128 >> 4;  // With the bytes of eight rows.
 };
 
 // Comes between ordinary accesses to a product's registers and the product.
@@ -72,10 +80,12 @@ template <>
 struct PtxType<__nv_fp8_e4m3> {
   static constexpr char kName[] = "k32.f32.e4m3.e4m3";
   static constexpr char kSharedOptions[] = "1, 1";
+  static constexpr char kRegisterOptions[] = "1, 1";
 };
 
 // Inline assembly needs every register spelled out.
-#define SW_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define SW_NAMES_4 "%0, %1, %2, %3"
+#define SW_NAMES_8 SW_NAMES_4 ", %4, %5, %6, %7"
 #define SW_NAMES_16 SW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define SW_NAMES_24 SW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define SW_NAMES_32 SW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
@@ -95,6 +105,7 @@ struct PtxType<__nv_fp8_e4m3> {
 #define SW_SUMS_AT(i)                                                                 \
   "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), "+f"(d[(i) + 4]), \
       "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
+#define SW_SUMS_4 "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
 #define SW_SUMS_8 SW_SUMS_AT(0)
 #define SW_SUMS_16 SW_SUMS_8, SW_SUMS_AT(8)
 #define SW_SUMS_24 SW_SUMS_16, SW_SUMS_AT(16)
@@ -112,8 +123,8 @@ struct PtxType<__nv_fp8_e4m3> {
 #define SW_SUMS_120 SW_SUMS_112, SW_SUMS_AT(112)
 #define SW_SUMS_128 SW_SUMS_120, SW_SUMS_AT(120)
 
-// Defines Wgmma for N = `n`. With A in shared memory, B's rows there run along K. With A in
-// registers, which is for 16-bit types, they run along N. `count` is n / 2, and i1 to i7 are the
+// Defines Wgmma for N = `n`. B's rows in shared memory run along K, or along N if A is in registers
+// and has 16-bit elements. `count` is n / 2, and i1 to i7 are the
 // numbers after it.
 #define SW_DEFINE_WGMMA(n, count, i1, i2, i3, i4, i5, i6, i7)                                     \
   template <class Element>                                                                        \
@@ -138,6 +149,7 @@ struct PtxType<__nv_fp8_e4m3> {
                    "r"(a[2]), "r"(a[3]));                                                         \
   }
 
+SW_DEFINE_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
 SW_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
 SW_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
 SW_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/kernels/attention/attention_test.h"
+#include "tests/kernels/attention/reference.h"
 
 namespace sidewarp::testing {
 namespace {
@@ -64,14 +65,53 @@ TEST_P(AttentionFloat8Test, NansInOtherProblemsHaveNoEffect) {
   }
 }
 
-// A sum that drops its low bits falls behind when all its terms have one sign.
+// Hopper sums runs of 1,536 keys apart, and has a loop of its own for calls without lse.
+TEST_P(AttentionFloat8Test, SeveralRunsOfKeysWithAndWithoutLse) {
+  constexpr int64_t kKeys = 3500;
+  for (const auto& [head_dim, value_dim] : {std::pair(16, 16), {80, 80}, {144, 16}, {16, 144}}) {
+    AttentionCase test = SimpleCase("runs", DType::kFloat8E4M3, head_dim, kManyQueries + 7, kKeys);
+    test.problem.value_dim = value_dim;
+    test.problem.scale = 3 / std::sqrt(static_cast<float>(head_dim));
+    DrawInputs(head_dim, test);
+    AttentionCase windowed = test;
+    windowed.problem.window_left = 1700;
+    windowed.problem.window_right = 0;
+    for (AttentionCase one : {test, windowed}) {
+      SCOPED_TRACE(Describe(one));
+      Result result = Solve(one);
+      ExpectAccurate(one, result);
+      one.wants_lse = false;
+      result.lse.clear();
+      EXPECT_TRUE(SameBits(result, Solve(one)));
+    }
+  }
+}
+
+TEST_P(AttentionFloat8Test, ANanKeySpoilsTheRowsThatSeeItAndNoOthers) {
+  constexpr int kDim = kDims[0];
+  constexpr int64_t kTokens = 600;
+  constexpr int64_t kSpoiled = 203;
+  AttentionCase test = SimpleCase("nan", DType::kFloat8E4M3, kDim, kTokens, kTokens);
+  test.problem.window_right = 0;
+  test.wants_lse = false;
+  FillInputs(test, 1, 1, 1);
+  test.k[kSpoiled * kDim] = kNan;
+  std::vector<double> expected(test.q.size(), kNan);
+  std::fill_n(expected.begin(), kSpoiled * kDim, 1);
+  EXPECT_TRUE(Near(Solve(test).out, expected, DType::kBFloat16, 0, 1, kDim));
+}
+
+// A sum that drops its low bits falls behind when all its terms have one sign: by 13% here, if it
+// is left to Hopper's tensor cores. Merely rounding the output to float8 would err by up to 6%.
 TEST_P(AttentionFloat8Test, ValuesOfOneSignOverALongContext) {
   for (const int dim : kDims) {
     AttentionCase test = SimpleCase("positive", DType::kFloat8E4M3, dim, kManyQueries, 8192);
     test.problem.scale = 1 / std::sqrt(static_cast<float>(dim));
     DrawInputs(0, test);
     for (float& value : test.v) value = std::abs(value);
-    ExpectAccurate(test, Solve(test));
+    const std::vector<double> exact = ExactAttention(test).out;
+    EXPECT_TRUE(
+        Near(Solve(test).out, exact, DType::kBFloat16, 0.015 * std::ranges::max(exact), 1, dim));
   }
 }
 
