@@ -233,6 +233,7 @@ def _compare(
         problem.check()
     best = min(peers, key=seconds.__getitem__)
     unit, flops_per_unit = ("TFLOP/s", 1e12) if harness.on_gpu else ("GFLOP/s", 1e9)
-    work = Work(sum(p.flops for p in problems), sum(p.bytes for p in problems), seconds["ours"])
+    flops, moved = sum(p.flops for p in problems), sum(p.bytes for p in problems)
+    work = Work(flops, moved, seconds["ours"], float8=problems[0].q.dtype == _FLOAT8)
     units = work.flops / flops_per_unit
     return Row(case, unit, units / work.seconds, best, units / seconds[best], work)

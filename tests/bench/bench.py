@@ -105,8 +105,10 @@ def main():
 
 
 def print_ceilings(found):
+    float8 = found.float8_flops_per_second
+    in_float8 = f" ({float8 / 1e9:,.0f} in float8)" if float8 else ""
     print(
-        f"Its ceilings: {found.flops_per_second / 1e9:,.0f} GFLOP/s,"
+        f"Its ceilings: {found.flops_per_second / 1e9:,.0f} GFLOP/s{in_float8},"
         f" {found.bytes_per_second / 1e9:,.0f} GB/s, {found.launch_seconds * 1e6:.1f} us a launch"
     )
 

@@ -14,11 +14,13 @@ class Ceilings:
     flops_per_second: float
     bytes_per_second: float
     launch_seconds: float
+    float8_flops_per_second: float | None = None  # If the device multiplies in that type.
 
     def least_seconds(self, work: Work) -> dict[str, float]:
         """How long each ceiling alone would let `work` take."""
+        rate = (work.float8 and self.float8_flops_per_second) or self.flops_per_second
         return {
-            "compute": work.flops / self.flops_per_second,
+            "compute": work.flops / rate,
             "memory": work.bytes / self.bytes_per_second,
             "overhead": self.launch_seconds,
         }
@@ -44,9 +46,16 @@ def measure(harness: Harness) -> Ceilings:
         "read": source.sum,
         "launch": one.zero_,
     }
+    if harness.on_gpu and torch.cuda.get_device_capability(harness.device) >= (8, 9):
+        a8, b8 = (x.to(torch.float8_e4m3fn) for x in (a, b))
+        scale = torch.ones((), device=harness.device)
+        contenders["float8"] = lambda: torch._scaled_mm(
+            a8, b8.T, scale, scale, out_dtype=dtype, use_fast_accum=True
+        )
     seconds = harness.median_seconds(contenders, _ROUNDS)
     return Ceilings(
         flops_per_second=2 * side**3 / seconds["product"],
         bytes_per_second=max(2 * source.nbytes / seconds["copy"], source.nbytes / seconds["read"]),
         launch_seconds=seconds["launch"],
+        float8_flops_per_second=2 * side**3 / seconds["float8"] if "float8" in seconds else None,
     )

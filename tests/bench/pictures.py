@@ -44,6 +44,10 @@ def _roofline(results: Results) -> Figure | None:
     roof = f"{memory(ceilings.bytes_per_second)}, {compute(ceilings.flops_per_second)}"
     heights = np.minimum(corners, ridge) * ceilings.bytes_per_second
     axes.loglog(corners, heights, color="black", label=roof)
+    if float8 := ceilings.float8_flops_per_second:
+        ends = np.array([ridge, float8 / ceilings.bytes_per_second, corners[-1]])
+        heights = np.minimum(ends * ceilings.bytes_per_second, float8)
+        axes.loglog(ends, heights, "k--", label=f"{compute(float8)} in float8")
     for bound, style in _BOUND_STYLES.items():
         axes.plot([], [], linestyle="", label=f"bound by {bound}", **style)
     labelled: list[np.ndarray] = []

@@ -14,6 +14,7 @@ class Work:
     flops: float
     bytes: float
     seconds: float
+    float8: bool = False  # Whether it multiplies in that type.
 
 
 @dataclass(frozen=True)

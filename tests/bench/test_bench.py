@@ -20,12 +20,15 @@ from results import Results  # noqa: E402
     ("work", "bound", "share"),
     [
         (Work(flops=800, bytes=10, seconds=10), "compute", 0.8),
+        (Work(flops=800, bytes=10, seconds=10, float8=True), "compute", 0.4),
         (Work(flops=100, bytes=50, seconds=10), "memory", 0.5),
         (Work(flops=100, bytes=10, seconds=10), "overhead", 0.2),
     ],
 )
 def test_a_kernel_is_bound_by_the_ceiling_that_takes_longest(work, bound, share):
-    ceilings = Ceilings(flops_per_second=100, bytes_per_second=10, launch_seconds=2)
+    ceilings = Ceilings(
+        flops_per_second=100, bytes_per_second=10, launch_seconds=2, float8_flops_per_second=200
+    )
     assert (ceilings.bound(work), ceilings.share(work)) == (bound, share)
 
 
