@@ -19,6 +19,9 @@ spec:
       volumes:
         - name: sidewarp
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        # Only for AMD's runtime, which compiles its copy kernels in /tmp at start.
+        - name: tmp
+          emptyDir: {}
       initContainers:
         - name: sidewarp
           # This makes it a sidecar: the app starts once it is ready, and it stops after the app.
@@ -55,6 +58,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: sidewarp, mountPath: /run/sidewarp}
+            - {name: tmp, mountPath: /tmp}
       containers:
         # Put yours here. This one makes lookups for a second, checks them and prints the figures.
         - name: app

@@ -85,6 +85,26 @@ def test_a_gpu_sets_the_image_the_devices_and_the_resource(
     }
 
 
+@pytest.mark.parametrize("mode", ["replicas", "shards"])
+def test_amds_runtime_has_a_folder_to_compile_in(namespace, mode):
+    namespace.install(mode=mode, gpu={"vendor": "amd"})
+    pod = first_pod(namespace)["spec"]
+    assert has_writable_tmp(pod, pod["containers"][0])
+
+
+def test_the_sidecar_has_one_too():
+    pod = yaml.safe_load((ROOT / "deploy/sidecar.yaml").read_text())["spec"]["template"]["spec"]
+    assert has_writable_tmp(pod, pod["initContainers"][0])
+
+
+def has_writable_tmp(pod, container):
+    empty = {volume["name"] for volume in pod.get("volumes", []) if "emptyDir" in volume}
+    return any(
+        mount["mountPath"] == "/tmp" and mount["name"] in empty and not mount.get("readOnly")
+        for mount in container.get("volumeMounts", [])
+    )
+
+
 def test_a_users_settings_reach_the_pod(namespace):
     namespace.install(
         image={"repository": "team/sidewarp", "tag": "7", "pullSecrets": ["pull"]},

@@ -74,6 +74,7 @@ class Container:
 
     def _localized(self, text):
         text = re.sub(r"\$\((\w+)\)", lambda found: self.env[found[1]], text)
-        for path, folder in self._mounts.items():
-            text = re.sub(rf"(?<![^=:,]){re.escape(path)}(?![^/,])", str(folder), text)
+        if self._mounts:  # In one pass, since a volume's folder may lie under a mount's path.
+            paths = rf"(?<![^=:,])({'|'.join(map(re.escape, self._mounts))})(?![^/,])"
+            text = re.sub(paths, lambda found: str(self._mounts[found[1]]), text)
         return text.replace("0.0.0.0", self._address)

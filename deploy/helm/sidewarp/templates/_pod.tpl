@@ -1,8 +1,8 @@
-{{/* All that differs by GPU vendor. */}}
+{{/* All that differs by GPU vendor. AMD's runtime compiles its copy kernels in /tmp at start. */}}
 {{- define "sidewarp.vendors" -}}
 none: {image: cpu}
 nvidia: {image: cuda, device: cuda, resource: nvidia.com/gpu}
-amd: {image: rocm, device: hip, resource: amd.com/gpu}
+amd: {image: rocm, device: hip, resource: amd.com/gpu, writesTmp: true}
 {{- end }}
 
 {{/* The flags that follow from values other than `flags`. Those that are "" are not passed. */}}
@@ -83,6 +83,9 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 volumeMounts:
+  {{- if $vendor.writesTmp }}
+  - {name: tmp, mountPath: /tmp}
+  {{- end }}
   {{- if eq .Values.mode "shards" }}
   - {name: data, mountPath: /data}
   {{- end }}
@@ -135,6 +138,9 @@ spec:
   containers:
     - {{ include "sidewarp.container" . | indent 6 | trim }}
   volumes:
+    {{- if (get (include "sidewarp.vendors" . | fromYaml) .Values.gpu.vendor).writesTmp }}
+    - {name: tmp, emptyDir: {}}
+    {{- end }}
     {{- with .Values.models.volume }}
     - {{ merge (dict "name" "models") . | toJson }}
     {{- end }}
