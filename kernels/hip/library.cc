@@ -1,6 +1,7 @@
 #include "kernels/hip/library.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <string>
@@ -20,13 +21,17 @@ absl::StatusOr<void*> OpenLibrary() {
     return absl::NotFoundError(absl::StrCat("SIDEWARP_HIP_LIBRARY does not load: ", dlerror()));
   }
   const char* const root = std::getenv("ROCM_PATH");
+  std::string why;
   for (const std::string& folder :
        {std::string(), absl::StrCat(root ? root : "/opt/rocm", "/lib/")}) {
     for (const char* name : {"libamdhip64.so.7", "libamdhip64.so.6"}) {
-      if (void* library = dlopen((folder + name).c_str(), RTLD_NOW)) return library;
+      const std::string path = folder + name;
+      if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
+      // One that is installed may still lack a library of its own, which only the loader can name.
+      if (!folder.empty() && access(path.c_str(), F_OK) == 0) why = absl::StrCat(": ", dlerror());
     }
   }
-  return absl::NotFoundError("no libamdhip64 of ROCm 6 or 7 could be loaded");
+  return absl::NotFoundError(absl::StrCat("no libamdhip64 of ROCm 6 or 7 could be loaded", why));
 }
 
 template <class Function>

@@ -1,5 +1,6 @@
 """Finding and opening AMD GPUs. The other tests run the ops on one, through `device`."""
 
+import ctypes.util
 import os
 from pathlib import Path
 
@@ -74,6 +75,16 @@ def test_a_gpu_that_cannot_serve_is_an_error_if_named_and_else_passed_over(
     with pytest.raises(RuntimeError, match=f"hip:0: .*{words}"):
         start_server(devices="hip:0", env=env)
     assert "hip:0" not in names_in_pool(start_server(devices="auto", env=env))
+
+
+def test_a_runtime_that_is_there_but_does_not_load_is_named(start_server, tmp_path):
+    if ctypes.util.find_library("amdhip64"):
+        pytest.skip("the loader's path has a HIP runtime")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libamdhip64.so.6").write_bytes(b"")
+    env = {"SIDEWARP_HIP_LIBRARY": "", "ROCM_PATH": str(tmp_path)}
+    with pytest.raises(RuntimeError, match=r"hip:0: .*libamdhip64\.so\.6: file too short"):
+        start_server(devices="hip:0", env=env)
 
 
 def test_amds_own_runtime_is_passed_over_where_it_has_no_card(start_server):
