@@ -31,13 +31,14 @@ void ExportMemory(Metrics& metrics, const std::string& device, const std::string
                    [&] { return memory.limit(); });
 }
 
-void ExportPool(Metrics& metrics, const DevicePool& pool) {
+void ExportPool(Metrics& metrics, const DevicePool& pool, const embedding::WriteQueue& writes) {
   ExportMemory(metrics, "host", "calls", pool.host_arena());
   for (const PoolMember& member : pool.members()) {
     if (member.call_arena) ExportMemory(metrics, member.name(), "calls", *member.call_arena);
     ExportMemory(metrics, member.name(), "tables", *member.table_budget);
-    metrics.AddGauge("sidewarp_queue_depth", "Calls that wait for their launch.",
-                     {{"device", member.name()}}, [&] { return member.executor->queued(); });
+    metrics.AddGauge("sidewarp_queue_depth", "Calls that wait for their launch or their turn.",
+                     {{"device", member.name()}},
+                     [&] { return writes.QueueDepth(*member.executor); });
     metrics.AddGauge("sidewarp_device_up", "1 until the device fails.",
                      {{"device", member.name()}, {"backend", member.info().backend}},
                      [&] { return member.executor->failed() ? 0 : 1; });
@@ -147,7 +148,7 @@ absl::Status Server::OpenPool() {
                                                 config_.executor, *this));
   watchdog_ = std::make_unique<Watchdog>(*pool_, config_.watchdog);
   caches_ = std::make_unique<kv::CacheStore>(*pool_, config_.kv_limits);
-  ExportPool(*metrics_, *pool_);
+  ExportPool(*metrics_, *pool_, writes_);
   ExportCaches(*metrics_, *pool_, *caches_);
   return absl::OkStatus();
 }

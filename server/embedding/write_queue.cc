@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/engine/executor.h"
 
 namespace sidewarp::server::embedding {
 namespace {
@@ -61,9 +62,16 @@ void WriteQueue::Submit(std::unique_ptr<WriteJob> job) {
   const Model* model = &job->model();
   {
     const MutexLock lock(mutex_);
+    ++waiting_writes_[job->executor];
     waiting_.push_back({.model = model, .job = std::move(job)});
   }
   work_.notify_one();
+}
+
+int64_t WriteQueue::QueueDepth(const Executor& executor) const {
+  const MutexLock lock(mutex_);
+  const auto writes = waiting_writes_.find(&executor);
+  return executor.queued() + (writes == waiting_writes_.end() ? 0 : writes->second);
 }
 
 void WriteQueue::Work() {
@@ -85,6 +93,7 @@ std::unique_ptr<WriteJob> WriteQueue::AwaitJob() {
     const Time now = Clock::now();
     std::unique_ptr<WriteJob> job = TakeAbandoned(now);
     if (job == nullptr && !stopping_) job = TakeNext(now);
+    if (job != nullptr) --waiting_writes_[job->executor];
     // Another thread has to watch those that are left.
     if (job != nullptr && !waiting_.empty()) work_.notify_one();
     if (job != nullptr || stopping_) return job;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <thread>
@@ -52,6 +53,9 @@ class WriteQueue {
   // The job is completed as by an executor. It can be cancelled or late only until its turn.
   void Submit(std::unique_ptr<WriteJob> job);
 
+  // The calls that wait for a device: in its executor's queue, and here for their turn.
+  int64_t QueueDepth(const Executor& executor) const;
+
  private:
   // A write, or else a Turn.
   struct Waiter {
@@ -67,9 +71,10 @@ class WriteQueue {
   std::unique_ptr<WriteJob> TakeNext(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Duration patience_;
-  Mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable work_, granted_;
   std::list<Waiter> waiting_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<const Executor*, int64_t> waiting_writes_ ABSL_GUARDED_BY(mutex_);
   // The models that have a write under way, or else the Turn that holds them.
   absl::flat_hash_map<const Model*, Turn*> busy_ ABSL_GUARDED_BY(mutex_);
   Time next_sweep_ ABSL_GUARDED_BY(mutex_);

@@ -48,13 +48,14 @@ void Describe(const embedding::Versions& versions, v1::ModelStatus& status) {
   }
 }
 
-void Describe(const PoolMember& member, const kv::Usage& usage, v1::DeviceStatus& status) {
+void Describe(const PoolMember& member, const Services& services, v1::DeviceStatus& status) {
+  const kv::Usage usage = services.caches.UsageOf(member);
   status.set_name(member.name());
   status.set_model(member.info().model);
   status.set_backend(member.info().backend);
   status.set_reason(member.info().reason);
   status.set_failure(member.executor->failure().message());
-  status.set_queued_requests(member.executor->queued());
+  status.set_queued_requests(services.writes.QueueDepth(*member.executor));
   status.set_table_bytes(static_cast<int64_t>(member.table_budget->used()));
   status.set_table_bytes_limit(static_cast<int64_t>(member.table_budget->limit()));
   status.set_launched_requests(member.executor->launched_requests());
@@ -142,7 +143,7 @@ void DescribeServer(const Services& services, const v1::GetStatusRequest& reques
   if (request.with_metrics()) response.set_metrics(services.metrics.Scrape());
   response.set_version(SIDEWARP_VERSION);
   for (const PoolMember& member : services.pool.members()) {
-    Describe(member, services.caches.UsageOf(member), *response.add_devices());
+    Describe(member, services, *response.add_devices());
   }
   for (const auto& model : services.models.List()) Describe(model, *response.add_models());
   const Budget& host_budget = services.models.host_budget();

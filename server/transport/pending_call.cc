@@ -1,5 +1,6 @@
 #include "server/transport/pending_call.h"
 
+#include <concepts>
 #include <optional>
 #include <string>
 #include <utility>
@@ -39,6 +40,16 @@ Role RoleNeededFor(v1::CallRequest::KindCase kind) {
       return Role::kCompute;
     default:
       return Role::kAdmin;
+  }
+}
+
+// Waiting writes count only against other writes, so that a stalled disk shuts out no lookup.
+template <class OpJob>
+int64_t CallsAheadOf(const OpJob& job, const Services& services) {
+  if constexpr (std::derived_from<OpJob, WriteJob>) {
+    return services.writes.QueueDepth(*job.executor);
+  } else {
+    return job.executor->queued();
   }
 }
 
@@ -181,7 +192,7 @@ void PendingCall::Accept(std::string_view op, absl::StatusOr<std::unique_ptr<OpJ
   op_ = op;
   wants_timing_ = wants_timing;
   if (const size_t most = services_.limits.queued_calls;
-      job.ok() && std::cmp_greater_equal((*job)->executor->queued(), most)) {
+      job.ok() && std::cmp_greater_equal(CallsAheadOf(**job, services_), most)) {
     job = QueueFullError(*(*job)->executor, most);
   }
   refusal_ = job.status();

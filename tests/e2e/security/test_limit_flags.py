@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import queue
 import select
+import signal
 import socket
 import time
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from google.protobuf import message_factory
 from grpc import StatusCode
-from sidewarp.v1 import buffer_pb2, call_pb2, embedding_pb2, tensor_pb2
+from sidewarp.v1 import buffer_pb2, call_pb2, embedding_pb2, service_pb2, tensor_pb2
 from support.any_rpc import outcome_of, served_methods
 from support.bare_http2 import GOAWAY, PING, BareHttp2
 from support.bare_lane import BareLane
@@ -217,6 +218,30 @@ def test_queued_calls(start_server):
         answer = call_pb2.CallResponse.FromString(next(rpc))
     assert (answer.id, answer.error.code) == (2, StatusCode.RESOURCE_EXHAUSTED.value[0])
     assert "--max-queued-calls" in answer.error.message
+
+
+def test_writes_that_wait_for_their_turn_are_queued_calls(start_server):
+    server = waiting_server(start_server, "--max-queued-calls", 3)
+
+    def await_depth(calls):
+        wait_until(lambda: server.metrics().total("sidewarp_queue_depth") == calls)
+
+    with server.connect() as sw, open_channel(server) as channel:
+        writes = []
+        for depth in (1, 2, 3):  # The first waits for its launch, and the others for it.
+            writes.append(sw.submit_upsert("m", "t0", [0], np.ones((1, 1024), np.float32)))
+            await_depth(depth)
+        status = call(channel, "GetStatus", service_pb2.GetStatusRequest())
+        assert status.devices[0].queued_requests == 3
+        with fails_with("RESOURCE_EXHAUSTED", "--max-queued-calls"):
+            sw.upsert("m", "t0", [0], np.ones((1, 1024), np.float32), timeout=60)
+
+        lookup = call_pb2.CallRequest(lookup=row_lookup("m", [0]))
+        with open_stream(channel, "Call", lookup):
+            await_depth(4)
+            writes[-1].cancel()
+            await_depth(3)
+    server.stop(signal.SIGKILL)  # A drain would wait for the write that has begun.
 
 
 @pytest.mark.parametrize("flags", [("--max-unanswered-calls", 2), ("--max-unanswered-size", 8192)])

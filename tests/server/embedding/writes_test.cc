@@ -171,9 +171,11 @@ TEST_F(DurableWritesTest, OnlyAWriteThatHasNotBegunIsCancelled) {
   stalled_->Cancel();
   waiting.Cancel();
   EXPECT_EQ(waiting.code(), StatusCode::kCancelled);
+  EXPECT_EQ(services_.get().writes.QueueDepth(services_.executor()), 1);
   disk_.Release();
   EXPECT_EQ(stalled_->code(), StatusCode::kOk);
   EXPECT_TRUE(retry.Await().update().repeated());
+  EXPECT_EQ(services_.get().writes.QueueDepth(services_.executor()), 0);
   EXPECT_EQ(SumOfRows(services_, {9}), 8);
 }
 
