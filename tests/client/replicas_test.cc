@@ -206,7 +206,7 @@ TEST_F(ReplicasTest, AListMayBeOneStringWithCommas) {
   EXPECT_THAT(list->GetStatus().value().unreachable, testing::IsEmpty());
   const ScratchFolder folder;
   const std::string one = "unix:" + folder.PathOf("a,b");
-  EXPECT_THAT(Client::Connect(one).status().message(), HasSubstr("no server answers at " + one));
+  EXPECT_THAT(Client::Connect(one).status().message(), HasSubstr("path must have no comma"));
 }
 
 TEST(AddressTest, AListMustMakeSense) {

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import sidewarp
+from support.calls import fails_with
 from support.command import printed, run_command
 from support.server import BIN_DIR
 
@@ -32,6 +33,26 @@ def addresses(servers):
 def run(addresses):
     listed = ",".join(addresses)
     return lambda arguments, **options: run_command(f"{arguments} --server {listed}", **options)
+
+
+@pytest.mark.parametrize("form", ["{unix},{tcp}", "{unix}, {other_unix}", "{tcp},{unix}"])
+def test_both_clients_split_a_list_at_its_commas(servers, form):
+    first, second, _ = servers
+    text = form.format(unix=first.unix_address, tcp=second.address, other_unix=second.unix_address)
+    members = [piece.strip() for piece in text.split(",")]
+    with sidewarp.connect(text) as sw:
+        assert [device.address for device in sw.status().devices] == members
+    status = run_command("status", SIDEWARP_ADDRESS=text)
+    assert [member for member in members if f"cpu:0 at {member}" in status] == members
+
+
+def test_both_clients_refuse_a_comma_in_a_sockets_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rule = "a socket's path must have no comma"
+    for address in ("unix:a,b", "unix:a,unix:b,c"):
+        with fails_with("INVALID_ARGUMENT", address, rule):
+            sidewarp.connect(address)
+        assert rule in run_command(f"status --address {address}", fails=1)
 
 
 def test_a_model_is_sharded_shown_and_managed(run, servers):

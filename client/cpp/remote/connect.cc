@@ -26,7 +26,7 @@ namespace {
 
 using internal::IsBalancedName;
 
-// A comma may also be part of a socket's path, or of a balanced name.
+// A comma may also be part of a balanced name, or of a socket's path, which is refused whole.
 std::vector<std::string> AddressesIn(const std::string& text) {
   if (text.starts_with("ipv4:") || text.starts_with("ipv6:")) return {text};
   std::vector<std::string> addresses = absl::StrSplit(text, ',');
@@ -52,6 +52,8 @@ absl::Status CheckAddresses(const std::vector<std::string>& addresses) {
     std::string_view hosts = address;
     if (!absl::StrContains(address, ':') || address == "unix:") {
       rule = "it must be HOST:PORT or unix:PATH";
+    } else if (UnixPathOf(address) && absl::StrContains(address, ',')) {
+      rule = "a socket's path must have no comma, since gRPC would split it there";
     } else if (address.starts_with("http://") || address.starts_with("https://")) {
       rule = "it must be HOST:PORT, and not a URL";
     } else if (absl::ConsumePrefix(&hosts, "ipv4:") && !HasOnlyIpv4Numbers(hosts)) {

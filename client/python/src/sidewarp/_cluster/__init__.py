@@ -26,12 +26,17 @@ def target_of(
     return servers[0] if len(servers) == 1 else ServerList(servers)
 
 
+def _split_at_commas(text: str) -> list[str]:
+    """As the C++ client does. A socket's path with a comma stays whole, to be refused as one."""
+    pieces = text.split(",")
+    is_list = len(pieces) > 1 and all(":" in piece for piece in pieces)
+    if text.startswith(("ipv4:", "ipv6:")) or (text.startswith("unix:") and not is_list):
+        return [text]
+    return [piece.strip() for piece in pieces]
+
+
 def _addresses(given: object) -> list[str]:
-    listed = given
-    if isinstance(given, str):
-        # A socket's path may have a comma.
-        is_one = balanced.is_name(given) or (given.startswith("unix:") and ",unix:" not in given)
-        listed = [given] if is_one else [each.strip() for each in given.split(",")]
+    listed = _split_at_commas(given) if isinstance(given, str) else given
     if not (
         isinstance(listed, Sequence)
         and listed
@@ -43,6 +48,11 @@ def _addresses(given: object) -> list[str]:
         )
     for each in listed:
         _refuse_misspelling(each)
+        if each.startswith("unix:") and "," in each:
+            raise _errors.invalid(
+                f"address has {each!r}; a socket's path must have no comma, since gRPC would "
+                "split it there"
+            )
         if listed.count(each) > 1:
             raise _errors.invalid(f"address has {each!r} twice; a list names each server once")
         if len(listed) > 1 and balanced.is_name(each):
