@@ -14,10 +14,10 @@ sidewarp_library(sidewarp_client
   SOURCES remote/call_stream.cc remote/client_rpcs.cc remote/connect.cc remote/connection.cc
     remote/credentials.cc remote/cuda_driver.cc remote/exchange.cc remote/grpc_route.cc
     remote/held_buffer.cc remote/shared_gpu_memory.cc remote/table_streams.cc
-    cluster/bags.cc cluster/balanced_name.cc cluster/kept_bags.cc cluster/layout.cc
-    cluster/layout_cache.cc cluster/list_status.cc cluster/list_versions.cc cluster/list_writes.cc
-    cluster/members.cc cluster/parts.cc cluster/server_list.cc cluster/shard_plan.cc
-    cluster/sharded_export.cc cluster/sharded_lookup.cc cluster/workers.cc
+    cluster/bags.cc cluster/balanced_name.cc cluster/host_tensors.cc cluster/kept_bags.cc
+    cluster/layout.cc cluster/layout_cache.cc cluster/list_status.cc cluster/list_versions.cc
+    cluster/list_writes.cc cluster/members.cc cluster/parts.cc cluster/server_list.cc
+    cluster/shard_plan.cc cluster/sharded_export.cc cluster/sharded_lookup.cc cluster/workers.cc
   PUBLIC sidewarp_client_core
   PRIVATE sidewarp_formats sidewarp_messages gRPC::grpc++ ${CMAKE_DL_LIBS})
 add_library(sidewarp::client ALIAS sidewarp_client)

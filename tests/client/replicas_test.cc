@@ -3,11 +3,13 @@
 #include <array>
 #include <chrono>
 #include <future>
+#include <memory>
 #include <set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/remote/addresses.h"
+#include "client/cpp/tensor_memory.h"
 #include "tests/client/calls.h"
 
 namespace sidewarp {
@@ -30,6 +32,18 @@ absl::StatusOr<float> StepWith(const KvCache& cache, float value) {
                                     .v = Tensor::Borrow(values, {1, 1, 2})});
   if (!result.ok()) return result.status();
   return result->out.values<float>()[0];
+}
+
+// As if ShareGpuMemory had made it, with a server that no test has.
+Tensor OnGpu(const Tensor& like) {
+  class Elsewhere final : public internal::GpuMemory {
+    absl::StatusOr<internal::Placement> Lend(std::span<const std::byte> bytes, void* /*stream*/,
+                                             internal::Deadline /*deadline*/) override {
+      return internal::Placement{.buffer = 1, .size = bytes.size()};
+    }
+  };
+  return internal::Memory::MakeTensor(like.dtype(), like.shape(), like.mutable_bytes(),
+                                      std::make_shared<Elsewhere>());
 }
 
 class ReplicasTest : public testing::Test {
@@ -73,6 +87,32 @@ TEST_F(ReplicasTest, TakeTurnsInEveryWayOfCalling) {
   for (int i = 0; i < 300; ++i) futures.push_back(list.StartLookup(PairLookup(i % 8, 3)));
   for (int i = 0; i < 300; ++i) SW_EXPECT_OK(CheckPair(futures[i].Get(), i % 8, 3));
   EXPECT_THAT(Launched(), Each(101));
+}
+
+TEST_F(ReplicasTest, TensorsOnAGpuAreRefusedByName) {
+  const auto refuses = [](const std::string& field) {
+    return StatusIs(StatusCode::kInvalidArgument, HasSubstr(field + " is on a GPU"));
+  };
+  const Tensor row = *Tensor::Allocate(DType::kFloat32, {1, 2});
+  AttentionRequest attention = EchoAttention(1, 0);
+  attention.v = OnGpu(attention.v);
+  LookupRequest lookup = PairLookup(1, 2);
+  lookup.out = OnGpu(row);
+  for (const Client& client : {List(), Balanced()}) {
+    EXPECT_THAT(client.Attention(attention).status(), refuses("v"));
+    EXPECT_THAT(client.StartLookup(lookup).Get().status(), refuses("out"));
+  }
+
+  const int32_t id[] = {1};
+  const UpsertRequest upsert = {
+      .model = lookup.model, .table = "narrow", .ids = Tensor::Borrow(id), .rows = OnGpu(row)};
+  EXPECT_THAT(List().Upsert(upsert).status(), refuses("rows"));
+  const UpdateRequest update = {.model = lookup.model,
+                                .features = lookup.features,
+                                .ids = lookup.ids,
+                                .lengths = lookup.lengths,
+                                .grads = OnGpu(row)};
+  EXPECT_THAT(List().StartUpdate(update).Get().status(), refuses("grads"));
 }
 
 TEST_F(ReplicasTest, TheDeadAreRoutedAroundAndNamed) {

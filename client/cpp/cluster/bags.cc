@@ -135,10 +135,6 @@ absl::Status SiftIds(const LookupRequest& request, Bags& bags) {
 absl::Status CheckReadable(std::string_view field, const Tensor& tensor,
                            std::initializer_list<DType> types) {
   if (!tensor.has_value()) return Invalid(field, " is missing");
-  if (tensor.on_gpu()) {
-    return Invalid(field,
-                   " is on a GPU; the client splits calls on a sharded model, in host memory");
-  }
   if (ByteSize(tensor.dtype(), tensor.shape()) != tensor.bytes().size()) {
     return Invalid(field, " is ", NameOf(tensor.dtype()), " ", ShapeText(tensor.shape()),
                    ", which does not match the ", tensor.bytes().size(), " bytes that it borrows");

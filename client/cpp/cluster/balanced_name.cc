@@ -8,6 +8,7 @@
 #include "client/cpp/cluster/allowance.h"
 #include "client/cpp/cluster/cluster.h"
 #include "client/cpp/cluster/failures.h"
+#include "client/cpp/cluster/host_tensors.h"
 #include "client/cpp/cluster/workers.h"
 #include "client/cpp/remote/connect.h"
 #include "client/cpp/remote/grpc_route.h"
@@ -28,12 +29,14 @@ class BalancedName final : public Cluster {
 
   absl::StatusOr<AttentionResult> Attention(const AttentionRequest& request,
                                             const CallOptions& options) override {
+    SW_RETURN_IF_ERROR(CheckInHostMemory(request));
     return Spread(&Client::Attention, request, Allowance(options));
   }
 
   absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
                                       const CallOptions& options) override {
     if (request.keep_ids) return Refuse("keep ids for an update");
+    SW_RETURN_IF_ERROR(CheckInHostMemory(request));
     return Spread(&Client::Lookup, request, Allowance(options));
   }
 

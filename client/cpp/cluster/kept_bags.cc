@@ -17,7 +17,6 @@ absl::StatusOr<uint64_t> KeptBags::Keep(const LookupRequest& lookup, int64_t mod
   CopyBags(lookup, ours);
   for (Tensor* tensor : {&ours.ids, &ours.lengths, &ours.offsets, &ours.weights}) {
     if (!tensor->has_value()) continue;
-    if (tensor->on_gpu()) return Invalid("keep_ids on a list needs bags in host memory");
     SW_ASSIGN_OR_RETURN(Tensor copy, Tensor::Allocate(tensor->dtype(), tensor->shape()));
     std::ranges::copy(tensor->bytes(), copy.mutable_bytes().begin());
     kept.bytes += copy.bytes().size();

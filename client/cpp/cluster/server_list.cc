@@ -6,6 +6,7 @@
 #include "client/cpp/cluster/allowance.h"
 #include "client/cpp/cluster/cluster.h"
 #include "client/cpp/cluster/failures.h"
+#include "client/cpp/cluster/host_tensors.h"
 #include "client/cpp/cluster/kept_bags.h"
 #include "client/cpp/cluster/layout_cache.h"
 #include "client/cpp/cluster/list_status.h"
@@ -36,6 +37,7 @@ class ServerList final : public Cluster {
 
   absl::StatusOr<AttentionResult> Attention(const AttentionRequest& request,
                                             const CallOptions& options) override {
+    SW_RETURN_IF_ERROR(CheckInHostMemory(request));
     const Allowance allowance(options);
     return members_.OnAny(
         [&](const Client& member) { return member.Attention(request, allowance.rest()); });
@@ -62,6 +64,7 @@ class ServerList final : public Cluster {
 
   absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
                                       const CallOptions& options) override {
+    SW_RETURN_IF_ERROR(CheckInHostMemory(request));
     if (!request.keep_ids) return LookUp(request, Allowance(options));
     LookupRequest plain = request;
     plain.keep_ids = false;
@@ -163,6 +166,7 @@ class ServerList final : public Cluster {
   absl::StatusOr<WriteResult> Write(Request request, const Allowance& allowance) {
     if (!request.token) request.token = NewWriteToken();
     absl::StatusOr<WriteResult> result = [&]() -> absl::StatusOr<WriteResult> {
+      SW_RETURN_IF_ERROR(CheckInHostMemory(request));
       if constexpr (std::is_same_v<Request, UpdateRequest>) {
         if (request.kept_ids != 0) SW_RETURN_IF_ERROR(kept_.Restore(request));
       }
