@@ -58,6 +58,7 @@ constexpr int64_t DimOfRow(RowFormat format, int64_t row_bytes) {
 }
 
 constexpr std::optional<RowFormat> RowFormatNamed(std::string_view name) {
+  if (name == NameOf(DType::kFloat8E4M3)) return RowFormat::kFloat8E4M3;
   for (const RowFormat format : kRowFormats) {
     if (NameOf(format) == name) return format;
   }

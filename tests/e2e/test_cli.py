@@ -170,6 +170,13 @@ def test_attention_passes_on_its_options(run):
     np.testing.assert_allclose(printed(out), expected.reshape(-1, 64), atol=1e-4)
 
 
+@pytest.mark.parametrize("spelling", ["float8_e4m3", "float8_e4m3fn", "fp8"])
+def test_load_knows_float8_by_each_name(run, model, spelling):
+    save(packed=TABLE.astype(reference.FLOAT8).view(np.uint8))
+    loaded = run(f"load cli item.npy packed.npy --store-as {spelling} --packed {spelling}")
+    assert loaded.count("float8_e4m3") == 2
+
+
 def test_attention_takes_packed_sequences(run):
     save(qk=np.zeros((3, 1, 1)), v=np.array([1.0, 3, 8]).reshape(3, 1, 1))
     out = run("attention qk.npy qk.npy v.npy --cu-seqlens-q 0,2,3 --cu-seqlens-k 0,2,3")

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import ml_dtypes
 import numpy as np
 import pytest
 import sidewarp
@@ -22,6 +23,17 @@ def test_a_prompt_and_its_decode_steps(sw, dtype):
             assert_step(result, q[start:end], k[:end], v[:end])
         assert kv.lengths == (0, 133)
         assert_holds(kv, k, v, layer=1)
+
+
+@pytest.mark.parametrize("spelling", ["float8_e4m3", "float8_e4m3fn"])
+def test_both_names_of_float8_mean_the_fn_flavour(cpu_sw, spelling):
+    with open_cache(cpu_sw, dtype=spelling) as kv:
+        assert kv.export(0)[0].dtype == FLOAT8
+
+
+def test_the_float8_type_with_infinities_is_refused(cpu_sw):
+    with fails_with("INVALID_ARGUMENT", "dtype", "float8_e4m3fn"):
+        open_cache(cpu_sw, dtype=np.dtype(ml_dtypes.float8_e4m3))
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float16], ids=np.dtype)

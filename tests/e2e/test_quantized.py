@@ -117,10 +117,12 @@ def test_a_quantised_value_is_within_half_a_step(grpc_sw, bits, family, dim):
     assert (error <= np.ptp(table, axis=1) / (2**bits - 1) / 2 + rounding_of_scale_and_bias).all()
 
 
-def test_float8_is_taken_as_it_is_or_rounded_to(grpc_sw):
+@pytest.mark.parametrize("spelling", ["float8_e4m3", "float8_e4m3fn"])
+def test_float8_is_taken_as_it_is_or_rounded_to(grpc_sw, spelling):
     table = random_array(np.random.default_rng(0), (ROWS, 37))
     narrow = table.astype(FLOAT8)
-    grpc_sw.put_tables("float8", {"given": narrow, "rounded": table}, quantize="float8_e4m3")
-    for name in ("given", "rounded"):
+    tables = {"given": narrow, "rounded": table, "packed": narrow.view(np.uint8)}
+    grpc_sw.put_tables("float8", tables, quantize=spelling, format=spelling)
+    for name in tables:
         out = read_rows(grpc_sw, "float8", name, np.arange(ROWS))
         assert np.array_equal(out, narrow.astype(np.float32))

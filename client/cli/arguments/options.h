@@ -66,6 +66,7 @@ inline void AddRowFormat(CLI::App& app, const std::string& name, std::optional<R
   for (const RowFormat format : kRowFormats) {
     words.emplace_back(NameOf(format), format);
     if (short_names.contains(format)) words.emplace_back(short_names.at(format), format);
+    if (format == RowFormat::kFloat8E4M3) words.emplace_back(NameOf(DType::kFloat8E4M3), format);
   }
   AddChoice(app, name, target, words,
             help + ". One of " + absl::StrReplaceAll(ListOf(words), {{"|", ", "}}))

@@ -103,6 +103,9 @@ def refuse_as_keys(*values: object) -> None:
 def numpy_dtype(name: str, dtype: DTypeLike) -> DType:
     """The NumPy type that `dtype`, of the argument `name`, stands for."""
     spelling: Any = str(dtype).removeprefix("torch.") if is_torch_dtype(dtype) else dtype
+    # The name of the tables' format. To ml_dtypes it means another type, which no op takes.
+    if isinstance(dtype, str) and dtype == "float8_e4m3":
+        return FLOAT8
     try:
         result: DType = np.dtype(spelling)
     except TypeError:

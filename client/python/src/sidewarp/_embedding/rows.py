@@ -27,6 +27,13 @@ STORED = _arrays.Role(
 )
 
 
+def chosen_format(argument: str, word: object) -> str:
+    """The key of FORMATS that `word` means. Float8 may be spelled as its type is."""
+    if isinstance(word, str) and word == _arrays.FLOAT8.name:
+        return "float8_e4m3"
+    return _errors.choose(argument, word, {name: name for name in FORMATS})
+
+
 def bits_of(row_format: str) -> int:
     """Of an element."""
     is_float = row_format in FLOAT_FORMATS

@@ -98,7 +98,7 @@ class Table:
             "cache_rows": (options if in_host_memory else named).get("cache_rows"),
         }
         if "quantize" in options:
-            fields["store_as"] = _errors.choose("quantize", options["quantize"], rows.FORMATS)
+            fields["store_as"] = rows.FORMATS[rows.chosen_format("quantize", options["quantize"])]
         self.row_bytes = width * source.dtype.itemsize
         if is_packed:
             fields |= self._packed_fields({**common, **source.options, **named})
@@ -121,7 +121,8 @@ class Table:
                 f"{self._label} is uint8, so its rows are packed; say how, with format= and one "
                 f"of {', '.join(map(repr, rows.FORMATS))}"
             )
-        number = _errors.choose("format", word, rows.FORMATS)
+        word = rows.chosen_format("format", word)
+        number = rows.FORMATS[word]
         room = rows.elements_in(self.row_bytes, word)
         if room < 1:
             raise _errors.invalid(
