@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstdio>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/model_text.h"
+#include "sidewarp/safetensors.h"
 #include "sidewarp/status_macros.h"
 #include "sidewarp/table_files.h"
 
@@ -42,7 +42,7 @@ void WarnOfSlips(const std::string& model, const std::vector<TableSpec>& tables,
 
 absl::StatusOr<std::vector<TableSource>> OpenFiles(const LoadFlags& flags) {
   auto sources = OpenTableFiles(flags.files, flags.options.packed);
-  if (!absl::StrContains(sources.status().message(), "is not a safetensors file")) return sources;
+  if (!IsUnknownKindOfFile(sources.status())) return sources;
   return WithHint(sources.status(),
                   "This command loads safetensors and .npy files. The Python client's load_tables "
                   "also reads text.");

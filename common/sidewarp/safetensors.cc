@@ -8,6 +8,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "sidewarp/status_macros.h"
 
@@ -17,6 +18,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr std::string_view kUnknownKindPayload = "sidewarp/unknown-kind-of-file";
 
 constexpr std::pair<std::string_view, DType> kTypeNames[] = {
     {"F32", DType::kFloat32},        {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
@@ -31,7 +33,7 @@ std::optional<DType> DTypeNamed(std::string_view name) {
 }
 
 // What a file that starts with `start`, and is no safetensors file, seems to be instead.
-std::string_view Diagnose(std::string_view start) {
+std::optional<std::string_view> Diagnose(std::string_view start) {
   if (start.starts_with("PK\x03\x04")) {
     return "is a zip archive, as torch.save and numpy.savez write; save the tensors with "
            "safetensors.torch.save_file instead";
@@ -47,7 +49,15 @@ std::string_view Diagnose(std::string_view start) {
     return "is a Git LFS pointer; fetch the real file with `git lfs pull`";
   }
   if (start.starts_with("{")) return "is JSON, perhaps an index; give it a name that ends in .json";
-  return "is not a safetensors file, which starts with a length and a JSON header";
+  return std::nullopt;
+}
+
+absl::Status NotSafetensorsError(const InputFile& file, std::string_view start) {
+  if (const std::optional<std::string_view> kind = Diagnose(start)) return file.Error(*kind);
+  absl::Status error =
+      file.Error("is not a safetensors file, which starts with a length and a JSON header");
+  error.SetPayload(kUnknownKindPayload, absl::Cord());
+  return error;
 }
 
 // One tensor as the header gives it.
@@ -108,7 +118,7 @@ absl::Status SafetensorsFile::ReadHeader() {
   uint64_t header_size = 0;
   std::memcpy(&header_size, start.data(), std::min(start.size(), kLengthBytes));
   if (start.size() <= kLengthBytes || start[kLengthBytes] != '{' || header_size > kMaxHeaderBytes) {
-    return file_.Error(Diagnose(start));
+    return NotSafetensorsError(file_, start);
   }
   const size_t data_start = kLengthBytes + header_size;
   if (data_start > file_.size()) {
@@ -157,6 +167,10 @@ absl::Status SafetensorsFile::Read(const Entry& tensor, size_t offset,
                                        into.size(), offset, tensor.name, tensor.size));
   }
   return file_.Read(tensor.file_offset + offset, into);
+}
+
+bool IsUnknownKindOfFile(const absl::Status& status) {
+  return status.GetPayload(kUnknownKindPayload).has_value();
 }
 
 std::string_view SafetensorsName(DType dtype) {

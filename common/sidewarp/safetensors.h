@@ -53,6 +53,9 @@ class SafetensorsFile {
   absl::flat_hash_map<std::string, std::string> metadata_;
 };
 
+// Whether Open failed on a file that is neither safetensors nor anything else that it recognises.
+bool IsUnknownKindOfFile(const absl::Status& status);
+
 // As a header spells it.
 std::string_view SafetensorsName(DType dtype);
 

@@ -228,6 +228,16 @@ def test_errors_say_what_to_do(run, model, tmp_path, arguments, code, words):
     assert words in run(arguments, fails=code)
 
 
+def test_the_hint_on_text_goes_by_what_a_file_holds(run, tmp_path):
+    # Its error repeats these words, since it names the file.
+    (tmp_path / "index.json").write_text(
+        json.dumps({"weight_map": {"t": "this is not a safetensors file"}})
+    )
+    complaint = run("load cli index.json", fails=1)
+    assert "No such file" in complaint
+    assert "reads text" not in complaint
+
+
 @pytest.mark.parametrize("way", ["lane", "stream", "unary"])
 @pytest.mark.parametrize(
     ("workload", "size"),
