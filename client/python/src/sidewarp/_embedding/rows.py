@@ -31,7 +31,8 @@ def chosen_format(argument: str, word: object) -> str:
     """The key of FORMATS that `word` means. Float8 may be spelled as its type is."""
     if isinstance(word, str) and word == _arrays.FLOAT8.name:
         return "float8_e4m3"
-    return _errors.choose(argument, word, {name: name for name in FORMATS})
+    _errors.choose(argument, word, FORMATS)
+    return str(word)
 
 
 def bits_of(row_format: str) -> int:
