@@ -60,7 +60,12 @@ REFUSED = {
     "it must be a number": with_parameter(ATTENTION, "scale", bool_param=True),
     "scale is nan": with_parameter(ATTENTION, "scale", double_param=np.nan),
     'one of "bshd", "bhsd"': with_parameter(ATTENTION, "layout", string_param="nchw"),
-    "too many entries": with_parameter(LOOKUP, "features", string_param="," * (1 << 20)),
+    "the most is 65536": with_parameter(LOOKUP, "features", string_param="," * (1 << 20)),
+    "too many entries": with_parameter(LOOKUP, "pooling", string_param="," * (1 << 16)),
+    "not end with a newline": with_parameter(LOOKUP, "feature_lines", string_param="t0\nt1"),
+    "both features and feature_lines": LOOKUP
+    | {"parameters": {n: {"string_param": "t0,t1\n"} for n in ("features", "feature_lines")}},
+    "out_dtype has type uint8": with_parameter(LOOKUP, "out_dtype", string_param="uint8"),
     "once needs lengths": with_parameter(LOOKUP, "once", int64_param=0),
     "timeout is -1": with_parameter(LOOKUP, "timeout", int64_param=-1),
     "id has 5000 bytes": LOOKUP | {"id": "x" * 5000},

@@ -15,14 +15,18 @@ namespace {
 // A stream keeps these for each of its calls, and no budget counts them.
 constexpr size_t kMaxEchoedBytes = 4096;
 
-// Before a parameter's list is split, which takes memory for each entry.
+// An entry takes many times the memory of its comma.
+constexpr size_t kMaxListEntries = size_t{1} << 16;
+
+// Before a parameter's list is split.
 absl::Status CheckMayTranslate(const inference::ModelInferRequest& request, const Origin& origin,
                                const Limits& limits) {
   if (origin.grant != nullptr) SW_RETURN_IF_ERROR(origin.grant->Check(Role::kCompute));
+  const size_t most = std::min(limits.features, kMaxListEntries);
   for (const auto& [key, value] : request.parameters()) {
-    if (std::cmp_less(std::ranges::count(value.string_param(), ','), limits.features)) continue;
-    return Invalid("parameter ", Quoted(key), " has too many entries; the most is ",
-                   limits.features, " (--max-features)");
+    if (std::cmp_less(std::ranges::count(value.string_param(), ','), most)) continue;
+    return Invalid("parameter ", Quoted(key), " has too many entries; the most is ", most,
+                   most < kMaxListEntries ? " (--max-features)" : "");
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,5 @@
 #include "server/transport/oip/parameters.h"
 
-#include <algorithm>
 #include <charconv>
 #include <functional>
 #include <string>
@@ -20,9 +19,6 @@ using google::protobuf::EnumValueDescriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using inference::InferParameter;
-
-// An entry takes many times the memory of its comma.
-constexpr int kMaxListEntries = 1 << 16;
 
 // The shortest text that parses to the same value, so that one parser serves every kind.
 std::string TextOf(const InferParameter& value) {
@@ -113,9 +109,6 @@ absl::Status SetOption(std::string_view name, const InferParameter& value, Messa
   const FieldDescriptor& field = *request.GetDescriptor()->FindFieldByName(name);
   const std::string text = TextOf(value);
   if (!field.is_repeated()) return Store(field, text, request);
-  if (std::ranges::count(text, ',') >= kMaxListEntries) {
-    return Invalid("parameter ", name, " has too many entries; the most is ", kMaxListEntries);
-  }
   for (const std::string_view entry : absl::StrSplit(text, ',')) {
     SW_RETURN_IF_ERROR(Store(field, entry, request));
   }

@@ -13,7 +13,7 @@ namespace sidewarp::server::oip {
 
 // Sets the field of that name, which `request` must have. A string may stand for any value, since
 // perf_analyzer cannot send a float. An enum's value is its last word, as in "bhsd", and a list is
-// one string with commas.
+// one string with commas, whose number the caller bounds.
 absl::Status SetOption(std::string_view name, const inference::InferParameter& value,
                        google::protobuf::Message& request);
 

@@ -111,6 +111,13 @@ absl::StatusOr<Asked> TranslateWith(const Vocabulary& vocabulary, ModelInferRequ
   return asked;
 }
 
+// As the caller means it, so that a slip in naming them gets the lookup's own error.
+int64_t FeatureCount(const v1::LookupRequest& request) {
+  if (!request.features().empty()) return request.features_size();
+  const std::string_view lines = request.feature_lines();
+  return std::ranges::count(lines, '\n') + (lines.empty() || lines.ends_with('\n') ? 0 : 1);
+}
+
 // Ids of shape [features, batch, bag] stand for bags that all have the same length.
 absl::Status FlattenBags(v1::LookupRequest& request) {
   const v1::Tensor& ids = request.ids();
@@ -118,8 +125,7 @@ absl::Status FlattenBags(v1::LookupRequest& request) {
       "; without lengths or offsets it must be [features, batch, ids in a bag]";
   if (ids.shape_size() != 3) return Invalid("ids has ", ids.shape_size(), " axes", kRule);
   const Shape shape(ids.shape().begin(), ids.shape().end());
-  const int64_t features =
-      request.features_size() + std::ranges::count(request.feature_lines(), '\n');
+  const int64_t features = FeatureCount(request);
   if (shape[0] != features || shape[2] < 1) {
     return Invalid("ids has shape ", ShapeText(shape), kRule, ", with ", features,
                    " features and at least one id in a bag");
