@@ -17,7 +17,7 @@ class Consumer : public Steps<Consumer<Element, kTiling>, Element, kTiling> {
   friend Base;
 
  public:
-  using Base::Base;
+  SW_DEVICE Consumer(BlockMemory<kTiling>& memory, int warp) : Base(memory, warp) {}
 
  private:
   SW_DEVICE void Attend(const Assignment& assignment, uint32_t index) {

@@ -23,7 +23,7 @@ class Float8Consumer : public Steps<Float8Consumer<kTiling>, __nv_fp8_e4m3, kTil
   friend Base;
 
  public:
-  using Base::Base;
+  SW_DEVICE Float8Consumer(BlockMemory<kTiling>& memory, int warp) : Base(memory, warp) {}
 
  private:
   static constexpr int kDim = kTiling.value_dim;

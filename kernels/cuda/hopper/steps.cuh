@@ -55,10 +55,6 @@ struct KeyTiles {
 template <class Consumer, class Element, Tiling kTiling>
 class Steps {
  public:
-  // `warp` counts the block's consumer warps.
-  SW_DEVICE Steps(BlockMemory<kTiling>& memory, int warp)
-      : memory_(memory), group_(warp / kGroupWarps), warp_row_(warp * kWarpQueries) {}
-
   SW_DEVICE void Run() {
     if (group_ == kTiling.consumers - 1) PassTurn();
     uint32_t index = 0;
@@ -72,8 +68,14 @@ class Steps {
     if (group_ == 0) AwaitTurn();  // Leaves no barrier half full.
   }
 
- protected:
+ private:
+  friend Consumer;
+
   static constexpr int kKeys = kTiling.tile_keys;
+
+  // `warp` counts the block's consumer warps.
+  SW_DEVICE Steps(BlockMemory<kTiling>& memory, int warp)
+      : memory_(memory), group_(warp / kGroupWarps), warp_row_(warp * kWarpQueries) {}
 
   SW_DEVICE void AwaitQueries(uint32_t index) {
     query_barriers(index).loaded.Wait(index / kTiling.query_stages);
@@ -137,13 +139,6 @@ class Steps {
     return memory_.query_barriers[group_][index % kTiling.query_stages];
   }
 
-  BlockMemory<kTiling>& memory_;
-  const int group_;
-  const int warp_row_;  // The warp's first row within a tile of queries.
-  RingCursor<kTiling.stages> ring_;
-  Pending pending_ = Pending::kNothing;
-
- private:
   SW_DEVICE Consumer& consumer() { return static_cast<Consumer&>(*this); }
 
   SW_DEVICE void StepWithoutKeys() {
@@ -161,6 +156,12 @@ class Steps {
     BeginProducts();
     CommitProducts();
   }
+
+  BlockMemory<kTiling>& memory_;
+  const int group_;
+  const int warp_row_;  // The warp's first row within a tile of queries.
+  RingCursor<kTiling.stages> ring_;
+  Pending pending_ = Pending::kNothing;
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper
