@@ -49,17 +49,19 @@ def _check_last_query(out: torch.Tensor, *qkv: torch.Tensor, device: str) -> Non
 
 
 def _median_micros(
-    call: Callable[[], object], seconds: float, reset: Callable[[], object] = lambda: None
-) -> float:
-    times: list[float] = []
+    calls: list[Callable[[], object]], seconds: float, reset: Callable[[], object]
+) -> list[float]:
+    """They take short turns, since a shared host's speed can change by a third within a second."""
+    samples: list[list[float]] = [[] for _ in calls]
     end = time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
-        reset()
-        for _ in range(_DRIFT):
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
+    while not samples[0] or time.perf_counter() < end:
+        for call, times in zip(calls, samples, strict=True):
+            reset()
+            for _ in range(_DRIFT):
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+    return [statistics.median(times) * 1e6 for times in samples]
 
 
 def alone_rows(address: str, device: str, seconds: float, decodes: Decodes) -> Iterator[Row]:
@@ -81,18 +83,9 @@ def alone_rows(address: str, device: str, seconds: float, decodes: Decodes) -> I
         kv.truncate(_LENGTH)
         assert np.array_equal(kv.attend(0, *arrays).view(np.int16), first.view(torch.int16).numpy())
 
-        def from_python(q: object, k: object, v: object) -> float:
-            return _median_micros(
-                lambda: kv.attend(0, q, k, v), seconds / 5, lambda: kv.truncate(_LENGTH)
-            )
-
+        calls = [lambda: kv.attend(0, *arrays), lambda: kv.attend(0, *tensors), peer]
         turns = [
-            (
-                decodes(seconds / 2),
-                from_python(*arrays),
-                from_python(*tensors),
-                _median_micros(peer, seconds / 5),
-            )
+            (decodes(seconds / 2), *_median_micros(calls, seconds, lambda: kv.truncate(_LENGTH)))
             for _ in range(_TURNS)
         ]
     reports, *others = zip(*turns, strict=True)

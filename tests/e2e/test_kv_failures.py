@@ -42,7 +42,7 @@ def test_an_append_whose_answer_is_lost_has_not_happened(sw, lose_answer):
         kv.append(0, K[:4], V[:4])
 
         def lose():
-            lose_answer(lambda: kv.attend(0, *OTHER))
+            lose_answer(lambda: kv.attend(0, *OTHER, return_lse=True))
 
         lose()
         assert kv.lengths == (4, 12)

@@ -158,6 +158,16 @@ def _read_plain_torch(name: str, tensor: Any) -> Array:
     return np.ndarray(tensor.shape, numpy_dtype(name, tensor.dtype), memory)
 
 
+def host_view(name: str, value: Any) -> Array | None:
+    """A plain array or tensor in host memory, as an array. None for anything else."""
+    if type(value) is np.ndarray:
+        return value
+    module = sys.modules.get("torch")
+    if module is not None and type(value) is module.Tensor and value.is_cpu:
+        return _read_plain_torch(name, value)
+    return None
+
+
 def to_torch(array: Array) -> "torch.Tensor":
     carrier = _CARRIERS.get(array.dtype)
     tensor: torch.Tensor = sys.modules["torch"].from_numpy(

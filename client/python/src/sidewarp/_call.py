@@ -112,14 +112,14 @@ class Call:
         self.options = options  # The serialised request, less `inputs` and `outputs`.
         self.inputs: list[tuple[int, Array]] = []  # With their field numbers.
         self.outputs: list[Output] = []
-        self._wants_torch = False
+        self.wants_torch = False
         # Set for CUDA tensors, which stay where they are until the route is chosen.
         self.stream: torch.cuda.Stream | None = None
         self.gpu_inputs: list[tuple[int, torch.Tensor]] = []
         # What the server uses in place. It must outlive the answer, even after a timeout.
         self.lent: list[object] = []
         if type(leader) is not np.ndarray and _arrays.is_torch(leader):
-            self._wants_torch = True
+            self.wants_torch = True
             if leader.is_cuda:
                 self.stream = sys.modules["torch"].cuda.current_stream(leader.device)
 
@@ -156,7 +156,7 @@ class Call:
         for output in self.outputs:
             if output.given is None and output.on_gpu is None:
                 output.array = np.empty(output.shape, output.dtype)
-                if self._wants_torch and self.stream is None:
+                if self.wants_torch and self.stream is None:
                     output.tensor = _arrays.to_torch(output.array)
 
     def can_recover(self, error: _errors.Error) -> bool:
@@ -189,7 +189,7 @@ class Call:
                 tensor = tensor[: math.prod(output.shape)].view(output.shape)
         else:
             assert output.array is not None
-            if given is None and not self._wants_torch:
+            if given is None and not self.wants_torch:
                 return output.array
             if given is not None and (isinstance(given, np.ndarray) or given.is_cpu):
                 return given

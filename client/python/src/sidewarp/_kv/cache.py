@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from concurrent.futures import Future
+from typing import Any, Concatenate, ParamSpec
 
 import grpc
 
 from sidewarp import _arrays, _errors, _wire
 from sidewarp._arrays import DTypeLike, TensorLike
 from sidewarp._help import describe, submitting
-from sidewarp._kv import calls, step
+from sidewarp._kv import calls, repeat, step
 from sidewarp._kv.leases import PATIENCE_SECONDS, Leases
 from sidewarp._kv.ledger import Ledger, busy
 from sidewarp._router import Router
 from sidewarp.v1 import kv_cache_pb2
 
 _P = ParamSpec("_P")
-_T = TypeVar("_T")
 _UNANSWERED = (
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -59,15 +59,26 @@ def ledgers_of(caches: object) -> list[Ledger]:
     return [ledger_of("an item of caches", cache) for cache in caches]
 
 
-def _stepping(
+def _running(
     build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
-    send: Callable[[Router, step.Step], _T],
-) -> Callable[Concatenate[Handle, _P], _T]:
-    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return send(self._router, build((self._ledger,), *args, **kwargs))
+) -> Callable[Concatenate[Handle, _P], Any]:
+    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        if len(args) == 4:  # The layer, q, k and v.
+            return repeat.attend(self._router, self._ledger, args, kwargs)
+        return step.run(self._router, build((self._ledger,), *args, **kwargs))
 
     describe(method, build, skip=1)
     return method
+
+
+def _submitting(
+    build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
+) -> Callable[Concatenate[Handle, _P], Future[Any]]:
+    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> Future[Any]:
+        return step.submit(self._router, build((self._ledger,), *args, **kwargs))
+
+    describe(method, build, skip=1)
+    return submitting(method)
 
 
 class KvCache(Handle):
@@ -84,8 +95,8 @@ class KvCache(Handle):
         self._wants_torch = wants_torch
         leases.keep(ledger)
 
-    attend = _stepping(step.attend, step.run)
-    submit_attend = submitting(_stepping(step.attend, step.submit))
+    attend = _running(step.attend)
+    submit_attend = _submitting(step.attend)
 
     def append(
         self, layer: int, k: TensorLike, v: TensorLike, *, timeout: float | None = None

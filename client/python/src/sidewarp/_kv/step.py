@@ -20,11 +20,13 @@ _Attention = attention_pb2.AttentionRequest
 _Request = kv_cache_pb2.AttendKvCacheRequest
 _Step = kv_cache_pb2.KvStep
 # A message class is slow to look things up in.
-_STEPS, _ATTENTION = _Request.STEPS_FIELD_NUMBER, _Request.ATTENTION_FIELD_NUMBER
+_STEPS, ATTENTION_FIELD = _Request.STEPS_FIELD_NUMBER, _Request.ATTENTION_FIELD_NUMBER
 _Q, _K, _V = _Attention.Q_FIELD_NUMBER, _Attention.K_FIELD_NUMBER, _Attention.V_FIELD_NUMBER
 _OUT = _Attention.OUT_PLACEMENT_FIELD_NUMBER
 # One is enough, unless a lost append arrives only after it.
 _MOST_ROLLBACKS = 4
+# The codes of the errors that a Step may recover from.
+RECOVERABLE = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.ABORTED)
 
 
 class Step(PatientCall):
@@ -49,17 +51,13 @@ class Step(PatientCall):
         head = bytearray()
         try:
             for cache, own_queries, own_tokens in zip(caches, queries, tokens, strict=True):
-                cache.length(layer)
-                if not cache.claim(layer, self) if own_tokens else layer in cache.owners:
-                    raise busy(layer)
-                length = cache.lengths[layer]  # Only now is it sure to stay.
+                length, field = claim(cache, layer, self, own_queries, own_tokens)
                 self._parts.append((cache, length, own_tokens))
-                step = _step_fields(cache.id, own_queries, own_tokens) + _wire.varint(length)
-                head += _wire.prefix(_STEPS, len(step)) + step
+                head += field
         except BaseException:
             self.end(succeeded=False)
             raise
-        self._head = _layer_field(layer) + head
+        self._head = layer_field(layer) + head
 
     @property
     def caches(self) -> list[Ledger]:
@@ -75,7 +73,7 @@ class Step(PatientCall):
                 cache.release(self._layer, self)
 
     def request(self, body: bytes) -> bytes:
-        return self._head + _wire.prefix(_ATTENTION, len(body)) + body
+        return self._head + _wire.prefix(ATTENTION_FIELD, len(body)) + body
 
     def result(self, reply: kv_cache_pb2.AttendKvCacheResponse) -> Any:
         results: list[object] = [self.deliver(output) for output in self.outputs]
@@ -103,6 +101,16 @@ class Step(PatientCall):
             finally:
                 if not tokens:
                     cache.release(layer, self)
+
+
+def claim(cache: Ledger, layer: int, owner: object, queries: int, tokens: int) -> tuple[int, bytes]:
+    """Takes the layer if there are tokens. Returns its length, and the request's field for it."""
+    cache.length(layer)
+    if not cache.claim(layer, owner) if tokens else layer in cache.owners:
+        raise busy(layer)
+    length = cache.lengths[layer]  # Only now is it sure to stay.
+    step = _step_fields(cache.id, queries, tokens) + _wire.varint(length)
+    return length, _wire.prefix(_STEPS, len(step)) + step
 
 
 def run(route: Route, step: Step) -> Any:
@@ -143,7 +151,7 @@ def submit(route: Route, step: Step) -> Future[Any]:
 
 
 @functools.cache
-def _layer_field(layer: int) -> bytes:
+def layer_field(layer: int) -> bytes:
     return _wire.serialize(_Request, layer=operator.index(layer))
 
 

@@ -7,16 +7,18 @@ import platform
 import queue
 import sys
 import weakref
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import grpc
 
 from sidewarp import _deadlines, _errors, _wire
-from sidewarp._arrays import Array
+from sidewarp._arrays import Array, Tensor
 from sidewarp._call import ALIGNMENT, Call, Cancel, Cancellation, OnAnswer, Output, aligned
 from sidewarp._lane.layout import Spec, lay_out
 from sidewarp._lane.region import Door, Region
 from sidewarp._lane.rings import ENTRIES, Rings, Ticket
+from sidewarp._lane.routine import Routine
 from sidewarp._lane.space import Block, NoSpace, Space
 from sidewarp.v1 import call_pb2
 
@@ -44,6 +46,16 @@ def _disown_lanes() -> None:
 
 if sys.platform == "linux":
     os.register_at_fork(after_in_child=_disown_lanes)
+
+
+def _response(ticket: Ticket) -> call_pb2.CallResponse:
+    answer = ticket.answer
+    if isinstance(answer, _errors.Error):
+        raise _errors.fresh(answer)
+    assert answer is not None
+    response: call_pb2.CallResponse
+    response = (_parse_short if len(answer) <= _SHORT_REPLY else _parse)(answer)
+    return response
 
 
 class _WouldBlock(Exception):
@@ -83,6 +95,7 @@ class Lane:
         for _ in self._slots:
             self._tokens.put(None)
         self._lay_out_spare = functools.lru_cache(_CACHED_LAYOUTS)(lay_out)
+        self.routines: dict[Hashable, Routine] = {}  # By whatever keys their makers choose.
         self.space = Space(door, region)
         self.rings = Rings(region, on_end=self.space.close)
         _open_rings.add(self.rings)
@@ -100,6 +113,38 @@ class Lane:
             return self._collect(flight)
         finally:
             self._retire(flight)
+
+    def repeat(
+        self, routine: Routine, head: bytes, inputs: tuple[Array, ...], deadline: float | None
+    ) -> "Tensor | None":
+        """Runs the request that starts with `head`. Returns None instead of waiting for room."""
+        try:
+            block = self.space.borrow_spare()
+        except IndexError:
+            return None
+        try:
+            self._tokens.get(False)
+        except queue.Empty:
+            self.space.give_back(block)
+            return None
+        slot = self._slots.pop()
+        ticket = None
+        try:
+            fields, output = routine.place(block, inputs)
+            message = _wire.call_request(0, deadline, routine.field, head + fields)
+            ticket = self.rings.publish(message, slot, _SLOT_BYTES)
+            array, result = routine.new_result()
+            self.rings.wait(ticket, deadline)
+            response = _response(ticket)
+            if response.HasField("error"):
+                raise _errors.from_message(response.error)
+            array[...] = output
+            return result
+        finally:
+            if ticket is None or ticket.answer is not None:
+                self._free(slot, (block,))
+            else:  # The memory stays the server's until the completion.
+                self.rings.when_answered(ticket, lambda: self._free(slot, (block,)))
 
     def start(self, call: Call, on_answer: OnAnswer) -> Cancel | None:
         """Returns None, with nothing started, if that would mean waiting for a slot or space."""
@@ -203,18 +248,18 @@ class Lane:
         return block
 
     def _collect(self, flight: _Flight) -> Any:
-        call, answer = flight.call, flight.ticket.answer
-        if isinstance(answer, _errors.Error):
-            raise _errors.fresh(answer)
-        assert answer is not None
-        reply = call.unwrap((_parse_short if len(answer) <= _SHORT_REPLY else _parse)(answer))
+        call = flight.call
+        reply = call.unwrap(_response(flight.ticket))
         call.settle_shapes(reply)
         for index, output in enumerate(flight.copied_outputs):
             output.fill(flight.views[index])
         return call.result(reply)
 
     def _retire(self, flight: _Flight) -> None:
-        for block in flight.blocks:
+        self._free(flight.slot, flight.blocks)
+
+    def _free(self, slot: int, blocks: Iterable[Block]) -> None:
+        for block in blocks:
             self.space.give_back(block)
-        self._slots.append(flight.slot)
+        self._slots.append(slot)
         self._tokens.put(None)

@@ -21,7 +21,8 @@ _IDLE_SECONDS = 2.0
 _SETTLE_SECONDS = 0.5
 _PAUSE_SECONDS = 0.005
 # Kept ready for small calls, which then need neither the lock nor the allocator.
-_SPARES, _SPARE_BYTES = 8, 64 << 10
+_SPARES = 8
+SPARE_BYTES = 64 << 10
 
 
 class NoSpace(_errors.Error):
@@ -53,10 +54,10 @@ class Space:
         self._trimmed_at = 0.0
         # A tensor can die on any thread at any time, also on one that holds the lock.
         self._dead: collections.deque[Block] = collections.deque()
-        start = first.free.take(_SPARES * _SPARE_BYTES)
+        start = first.free.take(_SPARES * SPARE_BYTES)
         assert start is not None
         self._spares = [
-            Block(first, start + index * _SPARE_BYTES, _SPARE_BYTES, is_spare=True)
+            Block(first, start + index * SPARE_BYTES, SPARE_BYTES, is_spare=True)
             for index in range(_SPARES)
         ]
 
@@ -67,12 +68,16 @@ class Space:
 
     def try_borrow(self, size: int, first_region_only: bool = False) -> Block | None:
         """`size` is aligned and above 0. The block may be larger."""
-        if size <= _SPARE_BYTES:
+        if size <= SPARE_BYTES:
             try:
                 return self._spares.pop()
             except IndexError:
                 pass
         return self._allocate(size, first_region_only)
+
+    def borrow_spare(self) -> Block:
+        """Raises IndexError if all are in use."""
+        return self._spares.pop()
 
     def _allocate(self, size: int, first_region_only: bool = False) -> Block | None:
         with self._lock:
