@@ -7,7 +7,7 @@ import platform
 import queue
 import sys
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import grpc
@@ -53,8 +53,8 @@ def _response(ticket: Ticket) -> call_pb2.CallResponse:
     if isinstance(answer, _errors.Error):
         raise _errors.fresh(answer)
     assert answer is not None
-    response: call_pb2.CallResponse
-    response = (_parse_short if len(answer) <= _SHORT_REPLY else _parse)(answer)
+    parse = _parse_short if len(answer) <= _SHORT_REPLY else _parse
+    response: call_pb2.CallResponse = parse(answer)
     return response
 
 
@@ -95,7 +95,7 @@ class Lane:
         for _ in self._slots:
             self._tokens.put(None)
         self._lay_out_spare = functools.lru_cache(_CACHED_LAYOUTS)(lay_out)
-        self.routines: dict[Hashable, Routine] = {}  # By whatever keys their makers choose.
+        self.routines: dict[object, Routine] = {}  # By whatever keys their makers choose.
         self.space = Space(door, region)
         self.rings = Rings(region, on_end=self.space.close)
         _open_rings.add(self.rings)
