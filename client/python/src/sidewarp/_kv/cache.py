@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import grpc
 
@@ -17,6 +17,7 @@ from sidewarp._router import Router
 from sidewarp.v1 import kv_cache_pb2
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 _UNANSWERED = (
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -59,26 +60,23 @@ def ledgers_of(caches: object) -> list[Ledger]:
     return [ledger_of("an item of caches", cache) for cache in caches]
 
 
-def _running(
+def _stepping(
     build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
-) -> Callable[Concatenate[Handle, _P], Any]:
-    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
-        if len(args) == 4:  # The layer, q, k and v.
-            return repeat.attend(self._router, self._ledger, args, kwargs)
-        return step.run(self._router, build((self._ledger,), *args, **kwargs))
+    call: Callable[[Router, Ledger, tuple[Any, ...], dict[str, Any]], _T],
+) -> Callable[Concatenate[Handle, _P], _T]:
+    """A method that takes the arguments of `build`, and hands them to `call`."""
+
+    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return call(self._router, self._ledger, args, kwargs)
 
     describe(method, build, skip=1)
     return method
 
 
-def _submitting(
-    build: Callable[Concatenate[Sequence[Ledger], _P], step.Step],
-) -> Callable[Concatenate[Handle, _P], Future[Any]]:
-    def method(self: Handle, /, *args: _P.args, **kwargs: _P.kwargs) -> Future[Any]:
-        return step.submit(self._router, build((self._ledger,), *args, **kwargs))
-
-    describe(method, build, skip=1)
-    return submitting(method)
+def _submit(
+    router: Router, cache: Ledger, args: tuple[Any, ...], options: dict[str, Any]
+) -> Future[Any]:
+    return step.submit(router, step.attend((cache,), *args, **options))
 
 
 class KvCache(Handle):
@@ -95,8 +93,8 @@ class KvCache(Handle):
         self._wants_torch = wants_torch
         leases.keep(ledger)
 
-    attend = _running(step.attend)
-    submit_attend = _submitting(step.attend)
+    attend = _stepping(step.attend, repeat.attend)
+    submit_attend = submitting(_stepping(step.attend, _submit))
 
     def append(
         self, layer: int, k: TensorLike, v: TensorLike, *, timeout: float | None = None

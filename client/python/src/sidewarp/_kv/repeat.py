@@ -20,7 +20,9 @@ _MOST_ROUTINES = 64
 
 
 def attend(router: Router, cache: Ledger, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """As `step.attend` and then `step.run`. `args` are the layer, q, k and v."""
+    """As `step.attend` and then `step.run`."""
+    if len(args) != 4:
+        return step.run(router, step.attend((cache,), *args, **options))
     layer, q, k, v = args
     timeout = options.pop("timeout", None)
     key: tuple[object, ...] | None = None

@@ -82,9 +82,9 @@ class Step(PatientCall):
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def can_recover(self, error: _errors.Error) -> bool:
-        if error.code == grpc.StatusCode.FAILED_PRECONDITION:
-            return not self._ended and self._rollbacks < _MOST_ROLLBACKS
-        return not self._ended and super().can_recover(error)
+        if self._ended or error.code not in RECOVERABLE:
+            return False
+        return super().can_recover(error) or self._rollbacks < _MOST_ROLLBACKS
 
     def recover(self, error: _errors.Error, run: Callable[[Call], Any]) -> None:
         super().recover(error, run)
