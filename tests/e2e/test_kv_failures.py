@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import sidewarp
 from sidewarp import _errors
+from sidewarp._kv.calls import Close
 from sidewarp._kv.step import Step
 from support.calls import fails_with
 from support.kv import assert_holds, assert_step, open_cache, pages_used, random_tokens, span
@@ -127,6 +128,25 @@ def test_want_of_pages_fails_the_whole_call_and_nothing_else(start_server, devic
         assert_holds(a, k[:10], v[:10])
         a.close()
         assert_step(b.attend(0, *tokens)[-1:], q[-1:], k, v)
+
+
+def test_closing_a_client_lets_a_dropped_caches_release_finish(
+    start_server, transport, monkeypatch
+):
+    releasing, make = threading.Event(), Close.__init__
+
+    def make_slowly(*args):
+        releasing.set()
+        time.sleep(0.2)
+        make(*args)
+
+    monkeypatch.setattr(Close, "__init__", make_slowly)
+    server = start_server()
+    with server.connect(transport) as sw:
+        open_cache(sw)
+        assert releasing.wait(60)
+    with server.connect() as observer:
+        assert observer.status().devices[0].kv_caches == 0
 
 
 def test_caches_are_renewed_together_until_they_are_dropped(start_server, transport):

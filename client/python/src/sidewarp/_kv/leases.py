@@ -27,6 +27,7 @@ class Leases:
         self.router = router
         self._process = os.getpid()
         self._lock = threading.Lock()
+        self._releasing = threading.Lock()  # Held by the thread while it releases a dropped cache.
         self._periods: dict[bytes, float] = {}  # By id, the seconds between renewals.
         self._renews_at: float | None = None  # None while there is no thread.
         # Ids to release, or None to look at the time again. A finalizer may put to this queue.
@@ -59,6 +60,9 @@ class Leases:
 
     def release_all(self) -> None:
         self.release(list(self._periods))
+        # Closing the connection would cut off a release that the thread has begun.
+        if self._releasing.acquire(timeout=PATIENCE_SECONDS):
+            self._releasing.release()
 
     def _forget(self, ids: Iterable[bytes]) -> list[bytes]:
         """Returns those that were still kept."""
@@ -75,7 +79,8 @@ class Leases:
                 continue
             with contextlib.suppress(queue.Empty):
                 if cache_id := self._news.get(timeout=seconds):
-                    self.release([cache_id])
+                    with self._releasing:
+                        self.release([cache_id])
 
     def _seconds_to_renewal(self) -> float | None:
         with self._lock:
