@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import os
 import re
+import shutil
 import subprocess
 import time
 
@@ -11,12 +12,17 @@ import time
 IS_ROOT = os.geteuid() == 0
 
 
-def identity(pod, container):
-    """As arguments of `subprocess.Popen`."""
+def as_its_user(pod, container):
+    """The words to put before its command.
+
+    `Popen(user=...)` would use fork, not vfork, and gRPC's threads can then abort the child.
+    """
+    if not IS_ROOT:
+        return []
     context = pod["spec"]["securityContext"] | container.get("securityContext", {})
-    groups = [context["fsGroup"], *context.get("supplementalGroups", [])]
-    ids = {"user": context["runAsUser"], "group": context["runAsGroup"], "extra_groups": groups}
-    return ids if IS_ROOT else {}
+    groups = ",".join(map(str, [context["fsGroup"], *context.get("supplementalGroups", [])]))
+    ids = [f"--reuid={context['runAsUser']}", f"--regid={context['runAsGroup']}"]
+    return [shutil.which("setpriv") or "setpriv", *ids, f"--groups={groups}"]
 
 
 class Container:
@@ -39,7 +45,11 @@ class Container:
         command = [self._localized(word) for word in spec["command"] + spec.get("args", [])]
         with open(log, "a") as output:
             self.process = subprocess.Popen(
-                command, env=self.env, cwd="/", stdout=output, stderr=output, **identity(pod, spec)
+                as_its_user(pod, spec) + command,
+                env=self.env,
+                cwd="/",
+                stdout=output,
+                stderr=output,
             )
 
     @property
