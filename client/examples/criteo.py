@@ -11,7 +11,6 @@ Advertising Challenge, or the 200 lines of it in examples/ of https://github.com
 import argparse
 import csv
 import itertools
-import os
 import sys
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -95,8 +94,8 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="a label, 13 numbers and 26 ids on each line")
     parser.add_argument(
         "--address",
-        default=os.environ.get("SIDEWARP_ADDRESS") or "127.0.0.1:7410",
-        help="of a running server, host:port or unix:PATH (default: %(default)s)",
+        help="of a running server, host:port or unix:PATH"
+        " (default: $SIDEWARP_ADDRESS, or else 127.0.0.1:7410)",
     )
     parser.add_argument(
         "--samples",

@@ -5,7 +5,6 @@ python client/examples/gpt2.py --address 127.0.0.1:7410 "The meaning of life is"
 
 import argparse
 import inspect
-import os
 import sys
 from typing import Any
 
@@ -43,8 +42,8 @@ def main() -> int:
     parser.add_argument("prompt", nargs="?", default="The best way to serve a neural network is")
     parser.add_argument(
         "--address",
-        default=os.environ.get("SIDEWARP_ADDRESS") or "127.0.0.1:7410",
-        help="of a running server, host:port or unix:PATH (default: %(default)s)",
+        help="of a running server, host:port or unix:PATH"
+        " (default: $SIDEWARP_ADDRESS, or else 127.0.0.1:7410)",
     )
     parser.add_argument("--model", default="openai-community/gpt2", help="a hub name or a folder")
     parser.add_argument("--tokens", type=int, default=30, help="how many to generate")

@@ -1,5 +1,6 @@
 """What the client says before it has reached any server."""
 
+import asyncio
 import gc
 import inspect
 import pickle
@@ -8,6 +9,7 @@ import grpc
 import pytest
 import sidewarp
 from sidewarp import Tls
+from sidewarp._cluster import default_address
 from sidewarp._grpc.stream import CallStream
 from support.calls import fails_with
 from support.certificates import Certificates
@@ -22,7 +24,7 @@ def absent(tmp_path):
 def test_bad_arguments_are_named(absent):
     with fails_with("INVALID_ARGUMENT", "address", "twice"):
         sidewarp.connect([absent, absent])
-    for nothing in ([], "", [absent, 7], None, "127.0.0.1:0,"):
+    for nothing in ([], "", [absent, 7], 7, "127.0.0.1:0,"):
         with fails_with("INVALID_ARGUMENT", "address", "a list of those"):
             sidewarp.connect(nothing)
     with fails_with("INVALID_ARGUMENT", f"a socket's is '{absent}'"):
@@ -52,6 +54,27 @@ def test_an_absent_server_is_unavailable(absent):
                     call()
     with fails_with("UNAVAILABLE", "no server offers a lane", f"--listen {absent},"):
         sidewarp.connect(absent, transport="shm")
+
+
+def test_the_environment_names_the_server_unless_the_caller_does(absent, monkeypatch):
+    async def ping():
+        async with sidewarp.aio.connect() as sw:
+            await sw.ping()
+
+    monkeypatch.setenv("SIDEWARP_ADDRESS", f"{absent}-named")
+    with sidewarp.connect() as sw, fails_with("UNAVAILABLE", f"{absent}-named"):
+        sw.ping()
+    with fails_with("UNAVAILABLE", f"{absent}-named"):
+        asyncio.run(ping())
+    with sidewarp.connect(f"{absent}-given") as sw, fails_with("UNAVAILABLE", f"{absent}-given"):
+        sw.ping()
+
+
+def test_the_address_has_a_default(monkeypatch):
+    monkeypatch.setenv("SIDEWARP_ADDRESS", "")
+    assert default_address() == "127.0.0.1:7410"
+    monkeypatch.delenv("SIDEWARP_ADDRESS")
+    assert default_address() == "127.0.0.1:7410"
 
 
 def test_calls_to_an_absent_server_leave_no_streams_behind(absent):

@@ -30,7 +30,6 @@ from sidewarp._target import Route, Target
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 Transport = Literal["auto", "shm", "grpc"]
-DEFAULT_ADDRESS = "127.0.0.1:7410"
 
 
 def _blocking(build: Callable[_P, Call]) -> Callable[Concatenate["Client", _P], Any]:
@@ -185,7 +184,7 @@ class Client(ModelCalls):
 
 
 def connect(
-    address: str | Sequence[str] = DEFAULT_ADDRESS,
+    address: str | Sequence[str] | None = None,
     *,
     transport: Transport = "auto",
     cuda_ipc: bool = False,
@@ -200,7 +199,8 @@ def connect(
 
     Args:
         address: Or a list of such, whose servers are replicas or shards. Or a name for replicas
-            that gRPC balances: "dns:///host:port" or "ipv4:a:port,b:port".
+            that gRPC balances: "dns:///host:port" or "ipv4:a:port,b:port". By default
+            $SIDEWARP_ADDRESS, or else "127.0.0.1:7410".
         transport: "auto" takes the shared-memory lane on a unix address, and gRPC where there is
             no lane or it has no room. "shm" and "grpc" insist.
         cuda_ipc: Lets the server use CUDA tensors in place, if it allows that too. Otherwise they

@@ -191,7 +191,7 @@ class Client:
 
 
 def connect(
-    address: str | Sequence[str] = _client.DEFAULT_ADDRESS,
+    address: str | Sequence[str] | None = None,
     *,
     transport: _client.Transport = "auto",
     cuda_ipc: bool = False,

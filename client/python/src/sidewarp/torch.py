@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sidewarp import _errors, _extras
-from sidewarp._client import DEFAULT_ADDRESS, Client, connect
+from sidewarp._client import Client, connect
 
 with _extras.importing(__name__, "torch"):
     import torch
@@ -40,7 +40,7 @@ def scaled_dot_product_attention(
     """Takes PyTorch's arguments, with its broadcasting and its causal alignment.
 
     Args:
-        client: By default a shared one, of the server at $SIDEWARP_ADDRESS or the default address.
+        client: By default a shared one, from `sidewarp.connect()`.
         timeout: In seconds.
     """
     if dropout_p:
@@ -99,7 +99,7 @@ class served_by(TorchFunctionMode):
 @functools.cache
 def _shared_client(_process: int) -> Client:
     """A forked process must not use its parent's."""
-    return connect(os.environ.get("SIDEWARP_ADDRESS") or DEFAULT_ADDRESS)
+    return connect()
 
 
 def _outer_shape(

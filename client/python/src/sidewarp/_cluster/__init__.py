@@ -1,5 +1,6 @@
 """Many servers behind one client, by the rules of docs/many-servers.md."""
 
+import os
 from collections.abc import Sequence
 
 from sidewarp import _endpoint, _errors
@@ -10,15 +11,19 @@ from sidewarp._server import Server
 from sidewarp._target import Target
 
 
+def default_address() -> str:
+    return os.environ.get("SIDEWARP_ADDRESS") or "127.0.0.1:7410"
+
+
 def target_of(
-    address: str | Sequence[str],
+    address: str | Sequence[str] | None,
     transport: str,
     cuda_ipc: bool,
     token: str | None,
     tls: _endpoint.Tls | None,
 ) -> Target:
     """Takes the arguments of `connect`."""
-    addresses = _addresses(address)
+    addresses = _addresses(default_address() if address is None else address)
     settings = _endpoint.settings(token, tls)
     if balanced.is_name(addresses[0]):
         return balanced.BalancedName(settings.at(addresses[0]), transport, cuda_ipc)
