@@ -5,7 +5,9 @@ With SIDEWARP_RECORD_INTERFACE=1 these tests add what is new. Nothing may ever b
 """
 
 import dataclasses
+import importlib
 import inspect
+import itertools
 import os
 import re
 import subprocess
@@ -13,6 +15,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 import sidewarp
 from google.protobuf import descriptor_pb2
 from sidewarp.v1 import lane_pb2, service_pb2
@@ -156,3 +159,22 @@ def test_python_calls_and_their_parameters():
         public[f"aio.{name}"] = getattr(sidewarp.aio, name)
     interface = dict(call for name, value in public.items() for call in calls_under(name, value))
     assert_only_grown("python.txt", interface)
+
+
+def own_calls_under(name, value):
+    """Without what a class inherits, which changes with the library that it extends."""
+    if not inspect.isclass(value):
+        yield from calls_under(name, value)
+        return
+    yield name, parameters_of(value.__init__)
+    for member, own in vars(value).items():
+        if not member.startswith("_"):
+            yield from calls_under(f"{name}.{member}", own)
+
+
+@pytest.mark.parametrize("library", ["torch", "transformers"])
+def test_python_calls_for_other_libraries(library):
+    pytest.importorskip(library)
+    module = importlib.import_module(f"sidewarp.{library}")
+    calls = (own_calls_under(name, getattr(module, name)) for name in module.__all__)
+    assert_only_grown(f"python_{library}.txt", dict(itertools.chain(*calls)))
