@@ -10,8 +10,9 @@ import torch
 
 # Clearing this much evicts the L2 cache, and keeps the GPU busy while the host queues the launch.
 _FLUSH_BYTES = 512 << 20
-# PyTorch's threads spin for some milliseconds after its work, on the cores that the next one needs.
+# Several ticks of the kernel's clock, by which it accounts for other threads.
 _QUIET_SECONDS = 0.03
+_MOST_QUIET_WAITS = 50
 
 
 class Harness:
@@ -71,11 +72,25 @@ class Harness:
             raise RuntimeError(f"{name}: {error.decode()}")
 
 
+def _seconds_of_other_threads() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def _wait_for_quiet() -> None:
+    """OpenMP's threads spin after their work (LLVM's for 0.2 s), on cores that the next needs."""
+    for _ in range(_MOST_QUIET_WAITS):
+        before = _seconds_of_other_threads()
+        # Not asleep: a scheduler may pack the threads of an idle machine onto one core.
+        end = time.perf_counter() + _QUIET_SECONDS
+        while time.perf_counter() < end:
+            pass
+        if _seconds_of_other_threads() - before < _QUIET_SECONDS / 10:
+            return
+    raise RuntimeError("other threads keep spinning; unset OMP_WAIT_POLICY and KMP_BLOCKTIME")
+
+
 def _measure_host(run: Callable[[], object]) -> Callable[[], float]:
-    # Not asleep: a scheduler may pack the threads of an idle machine onto one core.
-    quiet = time.perf_counter() + _QUIET_SECONDS
-    while time.perf_counter() < quiet:
-        pass
+    _wait_for_quiet()
     start = time.perf_counter()
     run()
     seconds = time.perf_counter() - start

@@ -1,6 +1,7 @@
 """The benchmark's reports. No test here depends on how fast the machine is."""
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from support.server import BIN_DIR, python_env
 HERE = Path(__file__).parent
 sys.path.append(str(HERE))
 
+import harness  # noqa: E402
 from ceilings import Ceilings  # noqa: E402
 from report import Row, Work  # noqa: E402
 from results import Results  # noqa: E402
@@ -35,6 +37,21 @@ def test_a_kernel_is_bound_by_the_ceiling_that_takes_longest(work, bound, share)
 def test_less_time_is_an_advantage_and_so_is_a_higher_rate():
     row = Row("case", "GB/s", 4, "peer", 1)
     assert (row.advantage, dataclasses.replace(row, unit="us, p50").advantage) == (4, 0.25)
+
+
+def test_a_call_on_the_cpu_waits_until_other_threads_stop_spinning(monkeypatch):
+    spent = iter([0, 1, 1, 2, 2, 2, 9])
+    monkeypatch.setattr(harness, "_seconds_of_other_threads", lambda: next(spent))
+    left_at_the_call = []
+    harness._measure_host(lambda: left_at_the_call.extend(spent))
+    assert left_at_the_call == [9]
+
+
+def test_threads_that_never_stop_spinning_are_reported(monkeypatch):
+    monkeypatch.setattr(harness, "_seconds_of_other_threads", itertools.count().__next__)
+    monkeypatch.setattr(harness, "_MOST_QUIET_WAITS", 2)
+    with pytest.raises(RuntimeError, match="OMP_WAIT_POLICY"):
+        harness._measure_host(lambda: None)
 
 
 def test_a_run_leaves_its_figures_and_pictures(tmp_path):
