@@ -118,9 +118,8 @@ class Lane:
         self, routine: Routine, head: bytes, inputs: tuple[Array, ...], deadline: float | None
     ) -> "Tensor | None":
         """Runs the request that starts with `head`. Returns None instead of waiting for room."""
-        try:
-            block = self.space.borrow_spare()
-        except IndexError:
+        block = self.space.try_borrow_spare()
+        if block is None:
             return None
         try:
             self._tokens.get(False)

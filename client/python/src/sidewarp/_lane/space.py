@@ -68,16 +68,15 @@ class Space:
 
     def try_borrow(self, size: int, first_region_only: bool = False) -> Block | None:
         """`size` is aligned and above 0. The block may be larger."""
-        if size <= SPARE_BYTES:
-            try:
-                return self._spares.pop()
-            except IndexError:
-                pass
+        if size <= SPARE_BYTES and (spare := self.try_borrow_spare()) is not None:
+            return spare
         return self._allocate(size, first_region_only)
 
-    def borrow_spare(self) -> Block:
-        """Raises IndexError if all are in use."""
-        return self._spares.pop()
+    def try_borrow_spare(self) -> Block | None:
+        try:
+            return self._spares.pop()
+        except IndexError:
+            return None
 
     def _allocate(self, size: int, first_region_only: bool = False) -> Block | None:
         with self._lock:
