@@ -20,6 +20,7 @@ import sidewarp
 from google.protobuf import descriptor_pb2
 from sidewarp.v1 import lane_pb2, service_pb2
 from support.calls import put_random_tables
+from support.cpp_headers import public_declarations
 from support.server import BIN_DIR
 
 Field = descriptor_pb2.FieldDescriptorProto
@@ -123,6 +124,10 @@ def test_metrics_and_their_labels(start_server):
         for name, kind in re.findall(r"^# TYPE (\w+) (\w+)", metrics.text, re.MULTILINE)
     }
     assert_only_grown("metrics.txt", interface)
+
+
+def test_cpp_calls_and_types():
+    assert_only_grown("cpp.txt", public_declarations())
 
 
 def parameters_of(function):
