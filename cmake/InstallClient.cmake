@@ -23,7 +23,8 @@ block()
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/sidewarp)
 
   install(EXPORT sidewarp_targets NAMESPACE sidewarp:: FILE sidewarp-targets.cmake DESTINATION ${package_dir})
-  write_basic_package_version_file(sidewarp-config-version.cmake COMPATIBILITY SameMinorVersion)
+  # A program written against one release builds with every later one.
+  write_basic_package_version_file(sidewarp-config-version.cmake COMPATIBILITY AnyNewerVersion)
   install(FILES
       ${CMAKE_CURRENT_LIST_DIR}/sidewarp-config.cmake
       ${CMAKE_CURRENT_BINARY_DIR}/sidewarp-config-version.cmake
