@@ -112,7 +112,7 @@ absl::Status ShowStatus(const ServerFlags& server) {
 
 absl::Status Lookup(const ServerFlags& server, const LookupFlags& flags) {
   LookupRequest request = flags.request;
-  SW_ASSIGN_OR_RETURN(request.ids, ReadIntegers(flags.ids));
+  SW_ASSIGN_OR_RETURN(request.ids, ReadIds(flags.ids));
   SW_ASSIGN_OR_RETURN(request.lengths, ReadIntegers(flags.lengths));
   SW_ASSIGN_OR_RETURN(request.offsets, ReadIntegers(flags.offsets));
   SW_ASSIGN_OR_RETURN(request.weights, ReadFloats(flags.weights, DType::kFloat32));

@@ -59,6 +59,15 @@ absl::Status WrongType(const std::string& path, const Tensor& tensor, std::strin
                       HoldsIntegers(tensor) ? "integers" : NameOf(tensor.dtype()), remedy));
 }
 
+template <class Parse>
+absl::StatusOr<Tensor> ReadWholeNumbers(const std::string& argument, std::string_view kind,
+                                        Parse parse) {
+  if (argument.empty()) return absl::StatusOr<Tensor>(std::in_place);
+  SW_ASSIGN_OR_RETURN(Tensor tensor, ReadFileOrList<int64_t>(argument, kind, parse));
+  if (HoldsIntegers(tensor)) return tensor;
+  return WrongType(argument, tensor, "it needs integers, so save it after .astype('int64')");
+}
+
 // Calls `print` for 0 to `count` - 1. Past `limit` it leaves out the middle, and says so.
 template <class Print>
 void PrintEnds(int64_t count, int64_t limit, std::string_view gap, Print print) {
@@ -73,12 +82,20 @@ void PrintEnds(int64_t count, int64_t limit, std::string_view gap, Print print) 
 
 }  // namespace
 
+bool ParseId(std::string_view text, int64_t* id) {
+  if (absl::SimpleAtoi(text, id)) return true;
+  uint64_t bits = 0;
+  if (!absl::SimpleAtoi(text, &bits)) return false;
+  *id = static_cast<int64_t>(bits);
+  return true;
+}
+
+absl::StatusOr<Tensor> ReadIds(const std::string& argument) {
+  return ReadWholeNumbers(argument, kIdInWords, ParseId);
+}
+
 absl::StatusOr<Tensor> ReadIntegers(const std::string& argument) {
-  if (argument.empty()) return absl::StatusOr<Tensor>(std::in_place);
-  SW_ASSIGN_OR_RETURN(Tensor tensor, ReadFileOrList<int64_t>(argument, "a whole number",
-                                                             absl::SimpleAtoi<int64_t>));
-  if (HoldsIntegers(tensor)) return tensor;
-  return WrongType(argument, tensor, "it needs integers, so save it after .astype('int64')");
+  return ReadWholeNumbers(argument, "a whole number that fits int64", absl::SimpleAtoi<int64_t>);
 }
 
 absl::StatusOr<Tensor> ReadFloats(const std::string& argument, std::optional<DType> dtype) {

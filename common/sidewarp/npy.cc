@@ -204,8 +204,9 @@ absl::StatusOr<std::vector<std::byte>> NpyFile::ReadRows(size_t first, size_t co
     part[0] = static_cast<int64_t>(count);
     bytes = ToRowMajor(bytes, part, header_.width);
   }
-  if (!ConvertTo(dtype_, header_, bytes))
-    return Error("holds a uint64 that is too large for int64");
+  if (!ConvertTo(dtype_, header_, bytes)) {
+    return Error("holds a uint64 that is too large for int64; save ids after .view('int64')");
+  }
   return bytes;
 }
 

@@ -20,10 +20,11 @@ using Json = nlohmann::json;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr std::string_view kUnknownKindPayload = "sidewarp/unknown-kind-of-file";
 
+// Only keys are U64, and they keep their bits. A type is written under its first name.
 constexpr std::pair<std::string_view, DType> kTypeNames[] = {
     {"F32", DType::kFloat32},        {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
     {"F8_E4M3", DType::kFloat8E4M3}, {"I32", DType::kInt32},   {"I64", DType::kInt64},
-    {"BOOL", DType::kBool},          {"U8", DType::kUint8}};
+    {"BOOL", DType::kBool},          {"U8", DType::kUint8},    {"U64", DType::kInt64}};
 
 std::optional<DType> DTypeNamed(std::string_view name) {
   for (const auto& [known, dtype] : kTypeNames) {

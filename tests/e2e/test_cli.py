@@ -90,6 +90,25 @@ def test_lookup_takes_a_feature_once_and_does_without_pooling(run, model):
     assert printed(out) == TABLE[[2, 0]].tolist()
 
 
+def test_keys_ids_and_padding_may_be_unsigned(run, model):
+    from safetensors.numpy import save_file
+
+    last, middle = 2**64 - 1, 2**63
+    keys = np.array([7, last, middle, middle - 1], np.uint64)
+    save_file({"t": np.float32([[1], [2], [4], [8]]), "t.keys": keys}, "model.safetensors")
+    run("load cli model.safetensors")
+    lookup = "lookup cli --features t --lengths 3 --ids"
+    assert printed(run(f"{lookup} 7,-1,{middle}")) == [[7]]
+    assert printed(run(f"{lookup} 7,{last},{middle - 1} --padding-id {last}")) == [[9]]
+
+    assert "at most 64 bits" in run(f"{lookup} 7,7,{last + 1}", fails=1)
+    assert "at most 64 bits" in run(f"{lookup} 7,7,7 --padding-id {last + 1}", fails=2)
+    save(ids=keys[:3])
+    assert ".view('int64')" in run(f"{lookup} ids.npy", fails=1)
+    save(ids=keys[:3].view("int64"))
+    assert printed(run(f"{lookup} ids.npy")) == [[7]]
+
+
 def test_load_takes_packed_rows(run, model):
     import torch
 

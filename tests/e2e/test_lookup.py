@@ -176,6 +176,23 @@ def test_keys_are_any_64_bits_and_unknown_ones_are_counted(sw):
     assert (out.tolist(), details.unknown_ids, details.skipped_ids) == ([[17], [0]], 2, 0)
 
 
+@pytest.mark.parametrize("padding_id", [2**63, 2**64 - 1, np.uint64(2**64 - 1), 2**63 - 1])
+def test_any_key_can_be_the_padding_of_a_lookup_and_an_update(sw, padding_id):
+    keys = [7, int(padding_id)]
+    sw.put_tables("padded", {"t": np.float32([[1], [2]])}, keys=keys)
+    bag = {"ids": keys, "lengths": [2], "padding_id": padding_id}
+    assert sw.lookup("padded", ["t"], **bag).tolist() == [[1]]
+    sw.update("padded", ["t"], **bag, grads=np.float32([[1]]), optimizer="sgd", lr=0.5)
+    assert read_rows(sw, "padded", "t", keys).tolist() == [[0.5], [2]]
+
+
+@pytest.mark.parametrize("padding_id", [2**64, -(2**63) - 1])
+def test_a_padding_id_of_more_than_64_bits_is_refused(sw, padding_id):
+    put_random_tables(sw, "padded")
+    with fails_with("INVALID_ARGUMENT", "padding_id", padding_id):
+        sw.lookup("padded", ["t0"], ids=[1], lengths=[1], padding_id=padding_id)
+
+
 @pytest.mark.parametrize("cache_rows", [0, 50, None])
 @pytest.mark.parametrize("row_format", ["float16", "int4"])
 def test_a_table_in_host_memory_gives_the_same_bits(grpc_sw, row_format, cache_rows):

@@ -1,6 +1,7 @@
 // The arguments of `sidewarp lookup`.
 #include "client/cli/arguments/command_line.h"
 #include "client/cli/arguments/options.h"
+#include "client/cli/tensor_io.h"
 
 namespace sidewarp::cli {
 namespace {
@@ -38,7 +39,12 @@ void AddLookup(CommandLine& line) {
       ->type_name(ListOf(poolings))
       ->delimiter(',')
       ->allow_extra_args(false);
-  app.add_option("--padding-id", request.padding_id, "An id to skip");
+  const auto set_padding_id = [&request](const std::string& text) {
+    if (ParseId(text, &request.padding_id.emplace())) return;
+    throw CLI::ValidationError("--padding-id", absl::StrFormat("'%s' is not %s", text, kIdInWords));
+  };
+  app.add_option_function<std::string>("--padding-id", set_padding_id, "An id to skip")
+      ->type_name("INT");
   AddChoice<OnBadId>(app, "--on-bad-id", request.on_bad_id,
                      {{"error", OnBadId::kError}, {"skip", OnBadId::kSkip}},
                      "What an id outside its table does (default error)");

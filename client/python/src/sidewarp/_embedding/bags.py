@@ -9,7 +9,7 @@ import numpy as np
 
 from sidewarp import _arrays, _errors
 from sidewarp._call import Call
-from sidewarp._embedding.keys import IDS, unsigned_list
+from sidewarp._embedding.keys import IDS, signed, unsigned_list
 from sidewarp.v1 import embedding_pb2
 
 _POOLINGS = {
@@ -68,7 +68,7 @@ def fields(
     return {
         "features": tuple(features),
         "pooling": [_errors.choose("pooling", word, _POOLINGS) for word in words],
-        "padding_id": padding_id,
+        "padding_id": signed(padding_id),
         "on_bad_id": _errors.choose("on_bad_id", on_bad_id, _ON_BAD_ID),
         "once": [_position(features, feature) for feature in once],
     }

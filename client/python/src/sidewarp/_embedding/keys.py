@@ -27,6 +27,13 @@ def unsigned_list(ids: Any) -> Any:
     return ids
 
 
+def signed(key: Any) -> Any:
+    """One key as `IDS` would send it. What is no unsigned key is left for its field to judge."""
+    if isinstance(key, int | np.uint64) and 2**63 <= int(key) < 2**64:
+        return int(key) - 2**64
+    return key
+
+
 def word_key(word: str) -> int:
     digest = hashlib.blake2b(word.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
