@@ -44,9 +44,10 @@ absl::Status Launcher::Launch(std::span<const Task> tasks, size_t tiling, const 
     SW_RETURN_IF_ERROR(MapTensors(tasks[i], kTilings[tiling], plan.requests[i]));
   }
 
+  const Deal deal = DealItems(plan, kTilings[tiling], gpu_.multiprocessors);
   LaunchParameters launch = {.requests = static_cast<int32_t>(plan.requests.size()),
                              .segments = static_cast<int32_t>(plan.segments.size()),
-                             .items = plan.segments.back().end_item,
+                             .deal = deal,
                              .tickets = reinterpret_cast<unsigned long long*>(tickets_.data()),
                              .paged = tasks.front().paged != nullptr};
   if (plan.bytes <= sizeof(launch.small_plan)) {
@@ -56,7 +57,7 @@ absl::Status Launcher::Launch(std::span<const Task> tasks, size_t tiling, const 
     launch.large_plan = memory.device;
   }
   const CompiledKernel kernel = KernelFor(tasks.front().problem.dtype, tiling);
-  const auto blocks = static_cast<unsigned>(std::min<int64_t>(launch.items, gpu_.multiprocessors));
+  const auto blocks = static_cast<unsigned>(std::min<int64_t>(deal.draws, gpu_.multiprocessors));
   void* arguments[] = {&launch};
   return ToStatus(cudaLaunchKernel(kernel.function, blocks, kernel.threads, arguments,
                                    kernel.shared_bytes, Native(stream)),

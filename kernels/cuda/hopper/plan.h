@@ -92,18 +92,28 @@ struct Segment {
   int32_t band_heads;  // How many heads are worked on together, longest tiles first.
 };
 
+// How the items go to the blocks: whole, but for one run of them that are cut into parts.
+struct Deal {
+  int64_t draws;  // Whole items and parts.
+  int64_t first_cut;
+  int32_t cut_items;
+  int32_t parts;         // Of each.
+  int32_t part_queries;  // Those of one or more warpgroups.
+};
+
 struct LaunchParameters {
   constexpr const std::byte* plan() const { return large_plan ? large_plan : small_plan; }
 
-  // A plan is an array of requests, one of segments, and the lists of page numbers. One that fits
-  // here needs no copy of its own.
-  alignas(Request) std::byte small_plan[2 * (sizeof(Request) + sizeof(Segment))];
+  // These come first and together, since each line of the parameters is a trip to memory.
   const std::byte* large_plan;  // Null if the plan is small.
   int32_t requests;
   int32_t segments;
-  int64_t items;
+  Deal deal;
   unsigned long long* tickets;  // 0 before and after each launch.
   bool paged;                   // As all of its requests are, or none.
+  // A plan is an array of requests, one of segments, and the lists of page numbers. One that fits
+  // here needs no copy of its own.
+  alignas(Request) std::byte small_plan[2 * (sizeof(Request) + sizeof(Segment))];
 };
 
 }  // namespace sidewarp::kernels::cuda::hopper

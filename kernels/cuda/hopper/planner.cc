@@ -134,6 +134,17 @@ void NumberItems(std::span<Segment> segments, const Tiling& tiling) {
   }
 }
 
+// Whether the last item has fewer tiles of keys than the first.
+bool EndsShorter(const Plan& plan, const Tiling& tiling) {
+  const auto key_tiles = [&](const Segment& segment, int64_t from_end) {
+    return LocateWork(plan.requests[segment.request], segment, static_cast<uint32_t>(from_end),
+                      tiling.tile_queries(), tiling.tile_keys)
+        .key_tiles;
+  };
+  const Segment& first = plan.segments.front();
+  return key_tiles(plan.segments.back(), 0) < key_tiles(first, first.end_item - 1);
+}
+
 }  // namespace
 
 size_t TilingOf(const AttentionProblem& problem) {
@@ -180,6 +191,28 @@ Plan WritePlan(std::span<const Task> tasks, size_t tiling, int64_t band_bytes, s
   }
   NumberItems({segments, count}, kTilings[tiling]);
   return {{requests, tasks.size()}, {segments, count}, (end - words) * sizeof(uint32_t)};
+}
+
+Deal DealItems(const Plan& plan, const Tiling& tiling, int blocks) {
+  const int64_t items = plan.segments.back().end_item;
+  const auto last_wave = static_cast<int32_t>(items % blocks);
+  const auto cut = [&](int32_t most_items, int32_t groups) {
+    const int32_t parts = CountTiles(tiling.consumers, groups);
+    const int32_t count = std::min(most_items, (blocks - last_wave) / (parts - 1));
+    return Deal{.draws = items + int64_t{count} * (parts - 1),
+                .first_cut = items - last_wave,
+                .cut_items = count,
+                .parts = parts,
+                .part_queries = groups * kGroupQueries};
+  };
+  // Parts add work, and blocks go in waves only while their items are equally long.
+  const bool uneven = EndsShorter(plan, tiling);
+  if (uneven && items > blocks) return cut(0, 1);
+  for (int32_t groups = 1; groups < tiling.consumers; ++groups) {
+    if (const Deal deal = cut(last_wave, groups); deal.cut_items == last_wave) return deal;
+  }
+  // Cutting only the first items helps if they are the longest.
+  return cut(uneven ? last_wave : 0, 1);
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

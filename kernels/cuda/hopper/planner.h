@@ -38,6 +38,10 @@ struct Plan {
 // `band_bytes`. REQUIRES: `memory` is aligned for a Request.
 Plan WritePlan(std::span<const Task> tasks, size_t tiling, int64_t band_bytes, std::byte* memory);
 
+// Cuts items of the last wave into parts, if blocks that would be idle can end it sooner that way.
+// REQUIRES: the plan has a segment.
+Deal DealItems(const Plan& plan, const Tiling& tiling, int blocks);
+
 }  // namespace sidewarp::kernels::cuda::hopper
 
 #endif  // SIDEWARP_KERNELS_CUDA_HOPPER_PLANNER_H_

@@ -13,12 +13,12 @@ namespace sidewarp::kernels::cuda::hopper {
 // hide the scheduler's trips to memory, late enough that work goes to the block that is free first.
 inline constexpr int kTilesOfNotice = 4;
 
-// Items go to blocks in order. Each block's first is its own index, and each item draws one ticket.
-SW_DEVICE int64_t DrawItem(const LaunchParameters& launch) {
+// Draws go to blocks in order. Each block's first is its own index, and each takes one ticket.
+SW_DEVICE int64_t NextDraw(const LaunchParameters& launch) {
   int64_t ticket = 0;
   if (Lane() == 0) {
     ticket = static_cast<int64_t>(atomicAdd(launch.tickets, 1));
-    if (ticket == launch.items - 1) *launch.tickets = 0;
+    if (ticket == launch.deal.draws - 1) *launch.tickets = 0;
   }
   return gridDim.x + __shfl_sync(kAllLanes, ticket, 0);
 }
@@ -71,7 +71,8 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
   const Request* acquired = nullptr;
   int segment_index = 0;
   uint32_t index = 0;
-  for (int64_t item = blockIdx.x; item < launch.items; item = DrawItem(launch)) {
+  for (int64_t draw = blockIdx.x; draw < launch.deal.draws; draw = NextDraw(launch)) {
+    const auto [item, rows] = LocateDraw(launch.deal, draw, kTiling.tile_queries());
     if (launch.segments > 1) {
       segment_index = FindSegment(segments, launch.segments, segment_index, item);
     }
@@ -85,8 +86,9 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
           PrefetchTensorMap(*map);
         }
       }
-      const Work work = LocateWork(request, segment, segment.end_item - 1 - item,
-                                   kTiling.tile_queries(), kTiling.tile_keys);
+      const Work whole = LocateWork(request, segment, segment.end_item - 1 - item,
+                                    kTiling.tile_queries(), kTiling.tile_keys);
+      const Work work = PartOf(whole, rows, kTiling.tile_keys);
       // The first step must not find its queries queued behind a whole ring of keys and values.
       if (index == 0) LoadQueries(memory, index, request.q, work.query_origin);
       Assign<kTiling>(memory.assignment(index), request, work);

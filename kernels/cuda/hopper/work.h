@@ -18,6 +18,28 @@ struct TensorOrigin {
   int32_t rewind;  // See PackedOrigin. PagedBoxes gives these axes other meanings.
 };
 
+// Some rows of a tile of queries.
+struct Rows {
+  int32_t first;
+  int32_t count;
+};
+
+// What a block draws: an item, or a part of one.
+struct Draw {
+  int64_t item;
+  Rows rows;
+};
+
+constexpr Draw LocateDraw(const Deal& deal, int64_t number, int32_t tile_queries) {
+  const int64_t part = number - deal.first_cut;
+  const int32_t cut_draws = deal.cut_items * deal.parts;
+  if (part < 0) return {number, {0, tile_queries}};
+  if (part >= cut_draws) return {number - cut_draws + deal.cut_items, {0, tile_queries}};
+  const auto narrow = static_cast<uint32_t>(part);
+  return {deal.first_cut + narrow / deal.parts,
+          {static_cast<int32_t>(narrow % deal.parts) * deal.part_queries, deal.part_queries}};
+}
+
 // Row r of a tile of queries sees keys first + r to last + r, of those from 0 to below `count`.
 struct VisibleKeys {
   int32_t first;
@@ -35,8 +57,9 @@ struct Work {
   int32_t batch;
   int32_t head;
   int32_t first_query;  // Within the request's batch entry; if packed, within the request.
-  int32_t queries;      // At least 1.
+  int32_t queries;      // At least 1, but a part may have none.
   int32_t first_key;    // Within the sequence.
+  int32_t end_key;      // Of those that the whole tile sees.
   int32_t key_tiles;    // At least 1.
   int32_t page_list;    // As a Segment's, but at the first page of its KV head.
   VisibleKeys visible;
@@ -98,11 +121,11 @@ constexpr Work LocateWork(const Request& request, const Segment& segment, uint32
                   .count = segment.keys};
   const Paging& paging = request.paging;
   work.first_key = work.visible.Begin(0);
-  const int32_t end_key = work.visible.End(work.queries);
-  const bool sees_keys = end_key > work.first_key;
+  work.end_key = work.visible.End(work.queries);
+  const bool sees_keys = work.end_key > work.first_key;
   // No box may reach from one page into the next.
   if (paging.page_tokens != 0 && sees_keys) work.first_key -= work.first_key % kPagedBoxKeys;
-  work.key_tiles = sees_keys ? CountTiles(end_key - work.first_key, tile_keys) : 1;
+  work.key_tiles = sees_keys ? CountTiles(work.end_key - work.first_key, tile_keys) : 1;
 
   work.query_origin = {.token = query, .head = work.head, .batch = work.batch};
   work.key_origin = {
@@ -122,6 +145,21 @@ constexpr Work LocateWork(const Request& request, const Segment& segment, uint32
   return work;
 }
 
+// The rows of `work` that a part has. Each warpgroup meets the same tiles of keys as it would in
+// the whole, so no bit changes.
+constexpr Work PartOf(Work work, Rows rows, int32_t tile_keys) {
+  const int32_t first = std::min(rows.first, work.queries);
+  work.position += first;
+  work.first_query += first;
+  work.query_origin.token += first;
+  work.visible.first += first;
+  work.visible.last += first;
+  work.queries = std::min(rows.count, work.queries - first);
+  const int32_t last_group = std::max(work.queries - 1, 0) / kGroupQueries;
+  work.key_tiles = GroupTiles(work, last_group, tile_keys);
+  return work;
+}
+
 // The boxes in which an item's keys, or its values, are loaded from pages. A map of pages has the
 // axes token, head, row and page, with the tokens of a single box.
 //
@@ -136,7 +174,7 @@ class PagedBoxes {
         paging_(paging),
         first_token_(work.key_origin.token),
         head_(work.key_origin.head),
-        keys_(first_token_ < 0 ? 0 : work.visible.End(work.queries) - work.first_key) {}
+        keys_(first_token_ < 0 ? 0 : work.end_key - work.first_key) {}
 
   // The box that starts `key` keys after the item's first.
   constexpr TensorOrigin At(int32_t key) const {

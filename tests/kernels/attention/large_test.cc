@@ -169,6 +169,29 @@ TEST_P(AttentionLargeTest, MoreTilesThanADeviceHasProcessors) {
   ExpectAccurateAndIndependent(cases_);
 }
 
+// Hopper cuts the tiles of a launch's last wave into parts. Here the crowds, which have no keys,
+// are the last waves, so each case runs in whole tiles when fused and in parts when alone.
+TEST_P(AttentionLargeTest, ACaseHasTheSameBitsOnAnIdleDeviceAndAheadOfACrowd) {
+  constexpr int64_t kCrowd = 200;
+  for (int seed = 0; seed < 2 * kExtraCount; ++seed) {
+    std::vector<Extra> extras = {static_cast<Extra>(seed / 2)};
+    if (seed % 2 == 1) extras.push_back(Extra::kFloat8);
+    AttentionCase test = DrawShape(8000 + seed, extras, kManyQueries);
+    DrawInputs(seed, test);
+    const kernels::AttentionProblem& like = test.problem;
+    AttentionCase crowd = SimpleCase("crowd", like.dtype, like.head_dim, kManyQueries + kCrowd, 0);
+    crowd.problem.value_dim = like.value_dim;
+    crowd.problem.batch = kCrowd + 1;
+    crowd.query_starts.resize(kCrowd + 1);
+    std::iota(crowd.query_starts.begin(), crowd.query_starts.end(), 0);
+    crowd.query_starts.push_back(crowd.problem.queries);
+    crowd.key_starts.resize(crowd.query_starts.size());
+    Add(crowd, 1, 1);
+    cases_.push_back(std::move(test));
+  }
+  ExpectAccurateAndIndependent(cases_);
+}
+
 // Three copies of one sequence lie 2^31 elements apart. The memory between them is never touched.
 TEST_P(AttentionLargeTest, SequencesPast32BitIndicesGiveWhatTheFirstGives) {
   constexpr int64_t kStride = int64_t{1} << 31;

@@ -1,5 +1,6 @@
 // The parts of the Hopper backend that need no GPU: what it accepts, and how it cuts up a launch.
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <functional>
 #include <numeric>
@@ -52,15 +53,17 @@ class WrittenPlan {
   const uint32_t* words() const { return reinterpret_cast<const uint32_t*>(memory_.data()); }
   const Request& request(size_t index) const { return plan_.requests[index]; }
 
-  // In the order in which blocks take them.
-  std::vector<Item> Items() const {
+  // In the order in which so many blocks draw them. A lone block gets only whole ones.
+  std::vector<Item> Items(int blocks = 1) const {
+    const Deal deal = DealItems(plan_, kTiling, blocks);
     std::vector<Item> items;
-    for (const Segment& segment : plan_.segments) {
-      while (std::ssize(items) < segment.end_item) {
-        items.push_back({segment, LocateWork(request(segment.request), segment,
-                                             segment.end_item - 1 - items.size(),
-                                             kTiling.tile_queries(), kTiling.tile_keys)});
-      }
+    for (int64_t draw = 0; draw < deal.draws; ++draw) {
+      const auto [item, rows] = LocateDraw(deal, draw, kTiling.tile_queries());
+      const auto segment = std::ranges::upper_bound(plan_.segments, item, {}, &Segment::end_item);
+      const Work whole =
+          LocateWork(request(segment->request), *segment, segment->end_item - 1 - item,
+                     kTiling.tile_queries(), kTiling.tile_keys);
+      items.push_back({*segment, PartOf(whole, rows, kTiling.tile_keys)});
     }
     return items;
   }
@@ -70,14 +73,15 @@ class WrittenPlan {
   Plan plan_;
 };
 
-std::vector<Item> ItemsOf(const std::vector<AttentionProblem>& problems, int64_t band_bytes) {
+std::vector<Item> ItemsOf(const std::vector<AttentionProblem>& problems, int64_t band_bytes,
+                          int blocks = 1) {
   std::vector<Task> tasks;
   size_t bytes = 0;
   for (const AttentionProblem& problem : problems) {
     tasks.push_back({problem});
     bytes += PlanBytesOf(problem);
   }
-  return WrittenPlan(tasks, bytes, band_bytes).Items();
+  return WrittenPlan(tasks, bytes, band_bytes).Items(blocks);
 }
 
 class HopperPlanTest : public ::testing::TestWithParam<int> {
@@ -177,7 +181,53 @@ TEST_P(HopperPlanTest, AnItemLoadsTheKeysThatItsRowsSeeAndNoSpareTile) {
   }
 }
 
+// For each warpgroup that has rows, in order: all that its results could depend on.
+auto WarpgroupsOf(const std::vector<Item>& items) {
+  std::vector<std::array<int64_t, 14>> groups;
+  for (const auto& [segment, work] : items) {
+    for (int32_t row = 0; row < work.queries; row += kGroupQueries) {
+      const int32_t tiles = GroupTiles(work, row / kGroupQueries, kTiling.tile_keys);
+      EXPECT_LE(tiles, work.key_tiles);
+      groups.push_back({segment.request, work.batch, work.head, work.first_query + row,
+                        work.query_origin.token + row, work.position + row,
+                        std::min(work.queries - row, kGroupQueries), work.visible.first + row,
+                        work.visible.last + row, work.visible.count, work.first_key, work.end_key,
+                        work.key_origin.token, tiles});
+    }
+  }
+  return groups;
+}
+
+TEST_P(HopperPlanTest, PartsGiveEachWarpgroupWhatItHasInAWholeItem) {
+  const std::vector<Item> whole = ItemsOf(problems_, 0);
+  const auto count = static_cast<int>(whole.size());
+  EXPECT_EQ(ItemsOf(problems_, 0, 3 * count).size(), 3 * whole.size());
+  for (int blocks = 2; blocks <= 3 * count; ++blocks) {
+    ASSERT_EQ(WarpgroupsOf(ItemsOf(problems_, 0, blocks)), WarpgroupsOf(whole)) << blocks;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, HopperPlanTest, ::testing::Range(0, 12));
+
+TEST(HopperDealTest, TheLastWaveIsCutOnlyWhereThatEndsItSooner) {
+  constexpr int kTiles = 4;  // Of each head.
+  const auto groups_of = [](int32_t heads, bool causal, int blocks) {
+    AttentionProblem problem = Plain(1, heads, int64_t{kTiles} * kTiling.tile_queries());
+    if (causal) problem.window_right = 0;
+    std::string groups;
+    for (const Item& item : ItemsOf({problem}, 1 << 30, blocks)) {
+      groups += std::to_string(item.work.queries / kGroupQueries);
+    }
+    return groups;
+  };
+  EXPECT_EQ(groups_of(1, false, 12), "111111111111");
+  EXPECT_EQ(groups_of(1, false, 11), "21212121");
+  EXPECT_EQ(groups_of(1, false, 7), "3333") << "the uncut ones would take as long as before";
+  EXPECT_EQ(groups_of(1, true, 7), "111333");
+  EXPECT_EQ(groups_of(2, false, 7), "3333333111");
+  EXPECT_EQ(groups_of(2, false, 4), "33333333");
+  EXPECT_EQ(groups_of(2, true, 7), "33333333") << "its short items fill the gaps";
+}
 
 TEST(HopperOrderTest, LongerItemsComeFirstWhenAllHeadsFitTheCache) {
   AttentionProblem causal = Plain(2, 3, 1000);

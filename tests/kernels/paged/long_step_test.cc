@@ -73,10 +73,12 @@ TEST_P(PagedLongStepTest, ALaunchForEachKvHeadGivesTheBitsOfOne) {
   EXPECT_TRUE(SameBits(result, Solve(test)));
 }
 
+// Alone, the second case leaves processors idle, and Hopper cuts its tiles into parts.
 TEST_P(PagedLongStepTest, MoreTilesThanADeviceHasProcessors) {
   std::vector<Step> steps(12);
   for (int64_t i = 0; i < std::ssize(steps); ++i) steps[i] = {i * i * 5, 100 + i};
-  ExpectRight(StepsOf(DType::kFloat16, {32, 2, 16}, steps));
+  ExpectRightAndIndependent(std::vector{StepsOf(DType::kFloat16, {32, 2, 16}, steps),
+                                        StepsOf(DType::kFloat16, {4, 2, 16}, {{{70, 400}}})});
 }
 
 SW_INSTANTIATE_ON_BACKENDS(PagedLongStepTest);
