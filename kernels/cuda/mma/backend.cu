@@ -23,14 +23,38 @@ constexpr int kBlocksPerMultiprocessor = C::kTall || C::kDim > 128 ? (C::kThread
                                                                    : 3;
 
 template <class C>
-__global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
-    AttendKernel(const __grid_constant__ Arguments arguments) {
+__device__ __forceinline__ void AttendInSharedMemory(const Arguments& arguments) {
   extern __shared__ __align__(128) std::byte memory[];
   static_assert(sizeof(Shared<C>) <= kMaxSharedBytes);
   // From Hopper on, ptxas would read a slow special register whenever it needs this address. After
   // a shuffle it has to keep it, which is worth 5% to the widest prompts.
   void* start = C::kTall ? __cvta_shared_to_generic(Shuffle(SharedAddress(memory), 0)) : memory;
   Attend(arguments, *static_cast<Shared<C>*>(start));
+}
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
+    AttendKernel(const __grid_constant__ Arguments arguments) {
+  AttendInSharedMemory<C>(arguments);
+}
+
+// ptxas schedules a kernel differently if its name contains "cutlass". Nothing of that library is
+// used. On Hopper, float8 prompts up to dim 128 gain 1% to 4% by it, with the same bits. The other
+// tilings gain nothing, or lose up to 17%.
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
+    AttendKernel_cutlass(const __grid_constant__ Arguments arguments) {
+  AttendInSharedMemory<C>(arguments);
+}
+
+template <size_t kIndex>
+const void* AttendSymbol() {
+  constexpr Tiling kTiling = kTilings[kIndex];
+  if constexpr (kTiling.stored == DType::kFloat8E4M3 && kTiling.tall && kTiling.dim <= 128) {
+    return reinterpret_cast<const void*>(AttendKernel_cutlass<Config<kIndex>>);
+  } else {
+    return reinterpret_cast<const void*>(AttendKernel<Config<kIndex>>);
+  }
 }
 
 __global__ void __launch_bounds__(kAppendThreads)
@@ -52,9 +76,9 @@ struct Compiled {
 
 template <size_t... kIndex>
 std::array<Compiled, kAppendKernel + 1> CompileAll(std::index_sequence<kIndex...>) {
-  return {Compiled{reinterpret_cast<const void*>(AttendKernel<Config<kIndex>>),
-                   Config<kIndex>::kThreads, sizeof(Shared<Config<kIndex>>)}...,
-          Compiled{reinterpret_cast<const void*>(AppendKernel), kAppendThreads, 0}};
+  return {
+      Compiled{AttendSymbol<kIndex>(), Config<kIndex>::kThreads, sizeof(Shared<Config<kIndex>>)}...,
+      Compiled{reinterpret_cast<const void*>(AppendKernel), kAppendThreads, 0}};
 }
 
 constexpr char kLoading[] = "loading the attention kernels";
