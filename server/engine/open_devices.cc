@@ -16,11 +16,25 @@ namespace {
 using kernels::DeviceId;
 
 constexpr size_t kGiB = size_t{1} << 30;
+constexpr size_t kKeptGpuBytes = kGiB;  // For plans, kernels' code and the driver.
 
-absl::StatusOr<DeviceSetup> OpenChecked(DeviceId id, std::string name, int cpu_threads) {
+// Or the server would be ready, and refuse every call.
+absl::Status CheckRoom(const kernels::DeviceInfo& info, const DeviceOptions& options) {
+  constexpr size_t kLeast = kKeptGpuBytes + kGiB / 16;
+  if (info.is_host || options.device_call_bytes || info.free_memory_bytes >= kLeast) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("only ", BytesText(info.free_memory_bytes), " of its memory is free; free ",
+                   BytesText(kLeast), " or more, or give --device-memory"));
+}
+
+absl::StatusOr<DeviceSetup> OpenChecked(const DeviceOptions& options, DeviceId id, std::string name,
+                                        int cpu_threads) {
   auto device = kernels::OpenDevice(id, cpu_threads);
   SW_RETURN_IF_ERROR(InContext(name, device.ok() ? kernels::SelfCheck(**device) : device.status()));
   const kernels::DeviceInfo& info = (*device)->info();
+  SW_RETURN_IF_ERROR(InContext(name, CheckRoom(info, options)));
   LOG(INFO) << name << ": " << info.model << ", " << info.backend << " backend: " << info.reason;
   return DeviceSetup{.name = std::move(name), .device = *std::move(device)};
 }
@@ -30,16 +44,16 @@ absl::StatusOr<std::vector<DeviceSetup>> OpenBest(const DeviceOptions& options) 
   const absl::StatusOr<std::vector<DeviceId>> gpus = kernels::FindGpus();
   if (!gpus.ok()) LOG(INFO) << "no GPU to use: " << gpus.status().message();
   for (const DeviceId id : gpus.value_or(std::vector<DeviceId>())) {
-    if (auto gpu = OpenChecked(id, id.ToString(), 1); gpu.ok()) {
+    if (auto gpu = OpenChecked(options, id, id.ToString(), 1); gpu.ok()) {
       devices.push_back(*std::move(gpu));
     } else {
       LOG(WARNING) << "passing over " << gpu.status().message();
     }
   }
   if (devices.empty()) {
-    SW_ASSIGN_OR_RETURN(
-        devices.emplace_back(),
-        OpenChecked({}, DeviceId().ToString(), options.cpu_threads.value_or(UsableCores())));
+    SW_ASSIGN_OR_RETURN(devices.emplace_back(),
+                        OpenChecked(options, {}, DeviceId().ToString(),
+                                    options.cpu_threads.value_or(UsableCores())));
   }
   return devices;
 }
@@ -62,7 +76,8 @@ absl::StatusOr<std::vector<DeviceSetup>> OpenNamed(const DeviceOptions& options)
     if (const auto earlier = std::count(ids.begin(), id, *id); earlier > 0) {
       absl::StrAppend(&name, ".", earlier);
     }
-    SW_ASSIGN_OR_RETURN(devices.emplace_back(), OpenChecked(*id, std::move(name), threads));
+    SW_ASSIGN_OR_RETURN(devices.emplace_back(),
+                        OpenChecked(options, *id, std::move(name), threads));
   }
   return devices;
 }
@@ -79,8 +94,7 @@ void ShareOutMemory(const DeviceOptions& options, OpenedDevices& opened) {
     const kernels::DeviceInfo& info = setup.device->info();
     const size_t sharers = std::ranges::count(
         opened.devices, info.uuid, [](const auto& other) { return other.device->info().uuid; });
-    // A GPU keeps some room for plans, kernels' code and the driver.
-    const size_t kept = info.is_host ? opened.host_call_bytes : kGiB;
+    const size_t kept = info.is_host ? opened.host_call_bytes : kKeptGpuBytes;
     const size_t share = (std::max(info.free_memory_bytes, kept) - kept) / sharers;
     if (!info.is_host) {
       setup.call_bytes = options.device_call_bytes.value_or(std::min(6 * kGiB, share / 4));

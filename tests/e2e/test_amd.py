@@ -17,6 +17,9 @@ def stand_in(gpus):
     return {"SIDEWARP_HIP_LIBRARY": str(HIP_STAND_IN), "SIDEWARP_STAND_IN_GPUS": gpus}
 
 
+NEARLY_FULL = stand_in("gfx942") | {"SIDEWARP_STAND_IN_FREE_BYTES": str(512 << 20)}
+
+
 def names_in_pool(server):
     with server.connect() as sw:
         return [member.name for member in sw.status().devices]
@@ -65,6 +68,7 @@ def test_one_pool_holds_several_vendors(start_server, other, transport):
         (stand_in(""), "the HIP runtime shows no AMD GPU"),
         (stand_in("gfx908"), "is a gfx908"),
         (stand_in("gfx942") | {"HSA_USE_SVM": "0"}, "shared virtual memory"),
+        (NEARLY_FULL, "only 512.00 MiB of its memory is free; .* --device-memory"),
         ({"SIDEWARP_HIP_LIBRARY": "/no/such/library"}, "SIDEWARP_HIP_LIBRARY does not load"),
         ({"SIDEWARP_HIP_LIBRARY": "libm.so.6"}, "lacks hipGetErrorString"),
     ],
@@ -75,6 +79,12 @@ def test_a_gpu_that_cannot_serve_is_an_error_if_named_and_else_passed_over(
     with pytest.raises(RuntimeError, match=f"hip:0: .*{words}"):
         start_server(devices="hip:0", env=env)
     assert "hip:0" not in names_in_pool(start_server(devices="auto", env=env))
+
+
+def test_a_nearly_full_gpu_serves_within_the_sizes_that_it_is_given(start_server):
+    sizes = ("--device-memory", "16MiB", "--kv-memory", "4MiB", "--table-memory", "1MiB")
+    with start_server(*sizes, devices="hip:0", env=NEARLY_FULL).connect() as sw:
+        assert_serves_on(sw, "hip:0")
 
 
 def test_a_runtime_that_is_there_but_does_not_load_is_named(start_server, tmp_path):

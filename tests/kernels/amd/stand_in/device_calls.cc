@@ -1,6 +1,9 @@
 // The stand-in's calls about devices and their memory.
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "tests/kernels/amd/stand_in/machine.h"
 
@@ -44,6 +47,10 @@ Error hipSetDevice(int device) {
 
 Error hipMemGetInfo(size_t* free, size_t* total) {
   *free = TheMachine().memory.FreeBytes(Machine::current);
+  // As if other programs held the rest.
+  const char* const most = std::getenv("SIDEWARP_STAND_IN_FREE_BYTES");
+  if (size_t bytes = 0; most != nullptr && absl::SimpleAtoi(most, &bytes))
+    *free = std::min(*free, bytes);
   *total = testing::stand_in::AddressSpace::kDeviceBytes;
   return Error::kSuccess;
 }
