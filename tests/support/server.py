@@ -109,9 +109,10 @@ class Server:
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
         self._program = programs / "sidewarp-server"
         self._env = os.environ | runtime_env(devices) | (env or {})
-        # By default each takes a quarter of the GPU, and several tests run at once.
+        # By default each takes a third of the GPU, and a dozen run at once.
         if "cuda" in devices:
             self._env.setdefault("SIDEWARP_KV_MEMORY", "2GiB")
+            self._env.setdefault("SIDEWARP_DEVICE_MEMORY", "1GiB")
         try:
             self.start()
         except BaseException:
