@@ -23,6 +23,13 @@ _PREFILLS = [
     (2, 24, 32768, 128, False),
     (2, 8, 8192, 256, True),
 ]
+# Lone prompts, whose tiles fill the GPU less than twice.
+_SMALL_PREFILLS = [
+    (1, 12, 1024, 64, True),
+    (1, 32, 1024, 128, True),
+    (1, 2, 4096, 128, True),
+    (1, 8, 4096, 128, True),
+]
 _FLOAT8_PREFILLS = [
     (4, 32, 8192, 64, False),
     (4, 32, 1024, 128, False),
@@ -135,7 +142,9 @@ def rows(harness: Harness) -> Iterator[Row]:
     if not harness.on_gpu:
         yield from _cpu_rows(harness)
         return
-    yield from _prefill_rows(harness, SDPBackend.CUDNN_ATTENTION, "cuDNN")
+    yield from _prefill_rows(
+        harness, _PREFILLS + _SMALL_PREFILLS, SDPBackend.CUDNN_ATTENTION, "cuDNN"
+    )
     yield _mixed_batch(harness)
     yield from _float8_rows(harness)
     yield _memory_row(harness)
@@ -149,8 +158,10 @@ def _prefills(harness: Harness, shapes: Sequence[tuple]) -> Iterator[tuple[str, 
             yield name, _Problem(*qkv, causal)
 
 
-def _prefill_rows(harness: Harness, peer: SDPBackend, peer_name: str) -> Iterator[Row]:
-    for name, problem in _prefills(harness, _PREFILLS):
+def _prefill_rows(
+    harness: Harness, shapes: Sequence[tuple], peer: SDPBackend, peer_name: str
+) -> Iterator[Row]:
+    for name, problem in _prefills(harness, shapes):
         with sdpa_kernel(peer):
             row = _compare(harness, f"bf16 {name}", [problem], {peer_name: problem.run_pytorch})
         yield row
@@ -184,7 +195,7 @@ def _memory_row(harness: Harness) -> Row:
 
 def mma_rows(harness: Harness) -> Iterator[Row]:
     if harness.on_gpu:
-        yield from _prefill_rows(harness, SDPBackend.FLASH_ATTENTION, "FlashAttention-2")
+        yield from _prefill_rows(harness, _PREFILLS, SDPBackend.FLASH_ATTENTION, "FlashAttention-2")
 
 
 def _cpu_rows(harness: Harness) -> Iterator[Row]:
