@@ -134,15 +134,9 @@ void NumberItems(std::span<Segment> segments, const Tiling& tiling) {
   }
 }
 
-// Whether the last item has fewer tiles of keys than the first.
-bool EndsShorter(const Plan& plan, const Tiling& tiling) {
-  const auto key_tiles = [&](const Segment& segment, int64_t from_end) {
-    return LocateWork(plan.requests[segment.request], segment, static_cast<uint32_t>(from_end),
-                      tiling.tile_queries(), tiling.tile_keys)
-        .key_tiles;
-  };
-  const Segment& first = plan.segments.front();
-  return key_tiles(plan.segments.back(), 0) < key_tiles(first, first.end_item - 1);
+Work WorkOf(const Plan& plan, const Segment& segment, int64_t from_end, const Tiling& tiling) {
+  return LocateWork(plan.requests[segment.request], segment, static_cast<uint32_t>(from_end),
+                    tiling.tile_queries(), tiling.tile_keys);
 }
 
 }  // namespace
@@ -205,14 +199,21 @@ Deal DealItems(const Plan& plan, const Tiling& tiling, int blocks) {
                 .parts = parts,
                 .part_queries = groups * kGroupQueries};
   };
-  // Parts add work, and blocks go in waves only while their items are equally long.
-  const bool uneven = EndsShorter(plan, tiling);
-  if (uneven && items > blocks) return cut(0, 1);
+  const Segment& first_segment = plan.segments.front();
+  const Work first = WorkOf(plan, first_segment, first_segment.end_item - 1, tiling);
+  const Work last = WorkOf(plan, plan.segments.back(), 0, tiling);
+  // Items of unequal length go longest first and not in waves. With more of them than blocks, the
+  // short ones fill the gaps, and parts would only add work.
+  if (last.key_tiles < first.key_tiles) return cut(items < blocks ? last_wave : 0, 1);
+  // A wave of equal items ends sooner only if none of them stays larger than a part.
   for (int32_t groups = 1; groups < tiling.consumers; ++groups) {
-    if (const Deal deal = cut(last_wave, groups); deal.cut_items == last_wave) return deal;
+    // Each head of the last band ends on its tile that lacks rows, which may be small enough.
+    const int32_t small =
+        last.queries <= groups * kGroupQueries ? plan.segments.back().band_heads : 0;
+    const int32_t large = std::max(last_wave - small, 0);
+    if (const Deal deal = cut(large, groups); deal.cut_items == large) return deal;
   }
-  // Cutting only the first items helps if they are the longest.
-  return cut(uneven ? last_wave : 0, 1);
+  return cut(0, 1);
 }
 
 }  // namespace sidewarp::kernels::cuda::hopper

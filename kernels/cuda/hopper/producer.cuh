@@ -89,11 +89,9 @@ SW_DEVICE void Schedule(const LaunchParameters& launch, BlockMemory<kTiling>& me
       const Work whole = LocateWork(request, segment, segment.end_item - 1 - item,
                                     kTiling.tile_queries(), kTiling.tile_keys);
       const Work work = PartOf(whole, rows, kTiling.tile_keys);
-      // The first step must not find its queries queued behind a whole ring of keys and values.
-      if (index == 0) LoadQueries(memory, index, request.q, work.query_origin);
       Assign<kTiling>(memory.assignment(index), request, work);
       memory.Publish(index);
-      if (index != 0) LoadQueries(memory, index, request.q, work.query_origin);
+      LoadQueries(memory, index, request.q, work.query_origin);
       memory.work_wanted.Wait(index);
     }
     __syncwarp();

@@ -201,7 +201,7 @@ auto WarpgroupsOf(const std::vector<Item>& items) {
 TEST_P(HopperPlanTest, PartsGiveEachWarpgroupWhatItHasInAWholeItem) {
   const std::vector<Item> whole = ItemsOf(problems_, 0);
   const auto count = static_cast<int>(whole.size());
-  EXPECT_EQ(ItemsOf(problems_, 0, 3 * count).size(), 3 * whole.size());
+  EXPECT_GT(ItemsOf(problems_, 0, 3 * count).size(), whole.size());
   for (int blocks = 2; blocks <= 3 * count; ++blocks) {
     ASSERT_EQ(WarpgroupsOf(ItemsOf(problems_, 0, blocks)), WarpgroupsOf(whole)) << blocks;
   }
@@ -210,9 +210,10 @@ TEST_P(HopperPlanTest, PartsGiveEachWarpgroupWhatItHasInAWholeItem) {
 INSTANTIATE_TEST_SUITE_P(Seeds, HopperPlanTest, ::testing::Range(0, 12));
 
 TEST(HopperDealTest, TheLastWaveIsCutOnlyWhereThatEndsItSooner) {
-  constexpr int kTiles = 4;  // Of each head.
-  const auto groups_of = [](int32_t heads, bool causal, int blocks) {
-    AttentionProblem problem = Plain(1, heads, int64_t{kTiles} * kTiling.tile_queries());
+  // How many warpgroups have rows in each draw. A head has those of four tiles, unless it lacks
+  // some.
+  const auto groups_of = [](int32_t heads, bool causal, int blocks, int64_t head_groups = 12) {
+    AttentionProblem problem = Plain(1, heads, head_groups * kGroupQueries);
     if (causal) problem.window_right = 0;
     std::string groups;
     for (const Item& item : ItemsOf({problem}, 1 << 30, blocks)) {
@@ -223,7 +224,9 @@ TEST(HopperDealTest, TheLastWaveIsCutOnlyWhereThatEndsItSooner) {
   EXPECT_EQ(groups_of(1, false, 12), "111111111111");
   EXPECT_EQ(groups_of(1, false, 11), "21212121");
   EXPECT_EQ(groups_of(1, false, 7), "3333") << "the uncut ones would take as long as before";
+  EXPECT_EQ(groups_of(1, false, 7, 10), "2121211") << "the last is as small as a part already";
   EXPECT_EQ(groups_of(1, true, 7), "111333");
+  EXPECT_EQ(groups_of(1, true, 8), "11111133");
   EXPECT_EQ(groups_of(2, false, 7), "3333333111");
   EXPECT_EQ(groups_of(2, false, 4), "33333333");
   EXPECT_EQ(groups_of(2, true, 7), "33333333") << "its short items fill the gaps";
