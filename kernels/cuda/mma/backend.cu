@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
 }
 
 // ptxas schedules a kernel differently if its name contains "cutlass". Nothing of that library is
-// used. On Hopper, float8 prompts up to dim 128 gain 1% to 4% by it, with the same bits. The other
+// used. On Hopper, float8 prompts up to dim 128 gain up to 4% by it, with the same bits. The other
 // tilings gain nothing, or lose up to 17%.
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, kBlocksPerMultiprocessor<C>)
