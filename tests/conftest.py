@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.server import HIP_STAND_IN, Server, has_gpu, is_emulated  # noqa: E402
+from support.server import HIP_STAND_IN, SmallServer, has_gpu, is_emulated  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -52,7 +52,7 @@ def shared_servers():
 
         def server_on(devices):
             if devices not in servers:
-                servers[devices] = stack.enter_context(Server(devices=devices))
+                servers[devices] = stack.enter_context(SmallServer(devices=devices))
             return servers[devices]
 
         yield server_on
@@ -74,7 +74,7 @@ def cpu_server(shared_servers):
 def start_server():
     """Starts servers for this test alone. Takes the arguments of `Server`."""
     with contextlib.ExitStack() as stack:
-        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+        yield lambda *flags, **options: stack.enter_context(SmallServer(*flags, **options))
 
 
 @pytest.fixture(params=["grpc", "shm"])

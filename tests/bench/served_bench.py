@@ -130,8 +130,7 @@ class Served(contextlib.ExitStack):
         return self._start("--max-batch-requests", 1, "--host-memory", "256MiB")
 
     def _start(self, *flags):
-        sizes = ("--kv-memory", "1GiB", "--device-memory", "6GiB")
-        return Server(*sizes, *flags, devices=self._device, programs=self._programs)
+        return Server("--kv-memory", "1GiB", *flags, devices=self._device, programs=self._programs)
 
     def _run(self, server, transport, *flags, workload, seconds=None):
         seconds = seconds or self._seconds

@@ -10,7 +10,7 @@ import pytest
 import sidewarp
 import torch
 from support.calls import fails_with, put_random_tables, random_bags
-from support.server import Server, python_env, wait_until
+from support.server import SmallServer, python_env, wait_until
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 
@@ -19,7 +19,7 @@ SLEEP_CYCLES = 200_000_000  # About a tenth of a second.
 
 @pytest.fixture(scope="module")
 def ipc_server():
-    with Server("--allow-cuda-ipc", devices="cuda:0") as server:
+    with SmallServer("--allow-cuda-ipc", devices="cuda:0") as server:
         yield server
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.calls import fails_with, random_qkv
 from support.prometheus import ALERTS, DASHBOARD, Prometheus
-from support.server import HIP_STAND_IN, ROOT, Server, has_amd_gpu, has_gpu, wait_until
+from support.server import HIP_STAND_IN, ROOT, SmallServer, has_amd_gpu, has_gpu, wait_until
 
 # The CPU has no row cache.
 GPU = "cuda:0" if has_gpu() else "hip:0" if has_amd_gpu() or HIP_STAND_IN.exists() else None
@@ -45,7 +45,7 @@ def make_one_call_of_each_kind(sw):
 
 @pytest.fixture(scope="module")
 def servers():
-    with Server() as first, Server(devices=GPU or "cpu") as second:
+    with SmallServer() as first, SmallServer(devices=GPU or "cpu") as second:
         yield first, second
 
 

@@ -109,10 +109,6 @@ class Server:
         self._flags = ["--devices", devices, "--metrics", "127.0.0.1:0", *map(str, flags)]
         self._program = programs / "sidewarp-server"
         self._env = os.environ | runtime_env(devices) | (env or {})
-        # By default each takes a third of the GPU, and a dozen run at once.
-        if "cuda" in devices:
-            self._env.setdefault("SIDEWARP_KV_MEMORY", "2GiB")
-            self._env.setdefault("SIDEWARP_DEVICE_MEMORY", "1GiB")
         try:
             self.start()
         except BaseException:
@@ -197,3 +193,13 @@ class Server:
                 assert code == 0, f"the server exited with {code}:\n{self.log()}"
         finally:
             shutil.rmtree(self.folder)
+
+
+class SmallServer(Server):
+    """For tests, a dozen of which share a GPU. By default each server would take a third of it."""
+
+    def __init__(self, *flags, devices="cpu", env=None, **options):
+        if "cuda" in devices:
+            sizes = {"SIDEWARP_KV_MEMORY": "2GiB", "SIDEWARP_DEVICE_MEMORY": "1GiB"}
+            env = {name: os.environ.get(name, size) for name, size in sizes.items()} | (env or {})
+        super().__init__(*flags, devices=devices, env=env, **options)
